@@ -1,0 +1,100 @@
+"""From data and choices to a trained initialization with its card."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from models import recipes
+from models.card import Card
+from models.data.encoding import Progress, silent
+from models.data.episodes import Mixture, Source, Turned
+from models.data.material import Data, Material, material_of
+from models.errors import KshotError
+from models.initialization import Initialization, version_of
+from models.recipes import Choices
+from models.support import Params
+from models.training import Checkpoint, Plan, Run, describe, meta_train
+
+
+@dataclass(frozen=True)
+class Course:
+    """An untrained initialization, and what to train, validate and test it on."""
+
+    start: Initialization
+    materials: Sequence[Material]
+    choices: Choices
+
+    @cached_property
+    def plan(self) -> Plan:
+        return recipes.choose_plan(self.start.card, self.choices)
+
+    def source(self, part: str) -> Source:
+        """Episodes from the `train`, `validation` or `test` part of all materials."""
+        source = Mixture([material.source(self.start, part) for material in self.materials])
+        if part == "train" and self.choices.turn:
+            return Turned(source, self.choices.distort)
+        return source
+
+
+def untrained(card: Card, seed: int, device: torch.device, earlier: Params) -> Initialization:
+    """Random weights, except where `earlier` has some of the same name."""
+    start = Initialization(card, {}, device)
+    torch.manual_seed(seed)
+    start.theta.update({name: earlier.get(name, w) for name, w in start.learner.initial().items()})
+    return start
+
+
+def prepare_course(
+    name: str,
+    data: Sequence[Data],
+    choices: Choices,
+    device: torch.device,
+    base: Initialization | None = None,
+    cache: Path | None = None,
+    progress: Progress = silent,
+) -> Course:
+    materials = [material_of(part, choices.seed, choices.hold_out) for part in data]
+    if choices.turn and any(material.kind != "image" for material in materials):
+        raise KshotError("--turn is for pictures")
+    training = {"data": [material.record() for material in materials]}
+    if base is None:
+        card = replace(recipes.first_card(name, materials[0], choices), training=training)
+    else:
+        origin = {"name": f"{base.card.name}@{version_of(base.to_bytes())}", **base.card.training}
+        card = recipes.next_card(name, base.card, choices)
+        card = replace(card, training=training | {"base": origin})
+    if choices.test_steps is not None and "steps" not in card.learner:
+        raise KshotError(f"the learner {card.learner['name']} takes no adaptation steps")
+    start = untrained(card, choices.seed, device, base.theta if base else {})
+    return Course(start, [m.encoded(start, cache, progress) for m in materials], choices)
+
+
+def run_course(
+    course: Course, checkpoint: Path | None = None, progress: Progress = silent
+) -> Initialization:
+    """Meta-train. An interrupted run goes on from `checkpoint`."""
+    start, plan = course.start, course.plan
+
+    def report(run: Run) -> None:
+        best = min(loss for _, loss in run.curve)
+        progress(f"Training {start.card.name}, validation loss {best:.4g}", run.step, plan.steps)
+
+    identity = {"card": start.card.to_json(), "choices": asdict(course.choices)}
+    run = meta_train(
+        start.learner,
+        start.theta,
+        plan,
+        (course.source("train"), course.source("validation")),
+        start.device,
+        Checkpoint(checkpoint, identity) if checkpoint else None,
+        report,
+    )
+    card = replace(
+        start.card,
+        training=start.card.training | describe(plan, run),
+        learner=start.card.learner | recipes.given(steps=course.choices.test_steps),
+    )
+    return Initialization(card, run.best, start.device)

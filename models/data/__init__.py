@@ -1,0 +1,1 @@
+"""Data sets: reading users' files, and drawing few-shot episodes from them."""

@@ -1,0 +1,66 @@
+"""Numbers as spreadsheets write them."""
+
+import re
+from collections.abc import Iterable
+
+from models.errors import InputError
+from models.examples import Cell
+
+NULLS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+BOOLEANS = {"true": True, "false": False}
+DECORATION = re.compile(r"^[$€£¥]\s*|(?<=^-)[$€£¥]|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")  # noqa: RUF001
+GROUPING = {".": ",", ",": "."}
+NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, group in GROUPING.items()
+}
+
+
+def read_number(text: str, mark: str) -> float | None:
+    """The number in `text` if `mark` is the decimal mark, or `None`."""
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    digits = DECORATION.sub("", text)
+    if not NUMBER[mark].fullmatch(digits):
+        return None
+    number = float(digits.replace(GROUPING[mark], "").replace(mark, "."))
+    return number / 100 if text.endswith("%") else number
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that some cell proves to be decimal: `1,5` does, and `1,500` does not."""
+    marks = set()
+    for text in cells:
+        readable = [mark for mark in NUMBER if read_number(text, mark) is not None]
+        if len(readable) == 1:
+            marks.add(readable[0])
+    return marks
+
+
+def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:
+    """Numbers, booleans and nulls where the cells spell them, and strings otherwise."""
+    distinct = set(cells)
+    marks = decimal_marks(distinct) or table_marks
+
+    def read(text: str) -> Cell:
+        readings = {mark: read_number(text, mark) for mark in NUMBER}
+        numbers = {number for number in readings.values() if number is not None}
+        if len(numbers) < 2:
+            return numbers.pop() if numbers else BOOLEANS.get(text.strip().lower(), text.strip())
+        if len(marks) == 1 or (delimiter == "," and "." in text):
+            return readings[min(marks) if len(marks) == 1 else "."]
+        raise InputError(
+            f"{text.strip()} could be {min(numbers):g} or {max(numbers):g}; "
+            "save the table without thousands separators, with commas between its columns",
+            f"row {cells.index(text) + 1}, column {name}",
+        )
+
+    values = {text: read(text) for text in sorted(distinct)}
+    # NA is a gap among numbers, but may be a category among words.
+    numeric = any(not isinstance(value, str) for value in values.values())
+    nulls = NULLS if numeric else {""}
+    return [None if text.strip().lower() in nulls else values[text] for text in cells]

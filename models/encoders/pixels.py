@@ -1,0 +1,32 @@
+"""The encoder of pictures for networks that are trained from scratch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from models import pictures
+from models.encoders.base import Encoder
+from models.examples import Input
+
+
+@dataclass(frozen=True)
+class PixelEncoder(Encoder):
+    side: int
+    ink: bool = False
+    """One channel that is 1 for black and 0 for white, in place of RGB."""
+
+    name = "pixels"
+    kind = "image"
+
+    def prepare(self, value: Input) -> NDArray[np.uint8]:
+        return pictures.decode(cast(bytes, value), self.side, Image.Resampling.LANCZOS)
+
+    def encode(self, prepared: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
+        pixels = torch.from_numpy(np.stack(prepared)).permute(0, 3, 1, 2) / 255
+        return 1 - pixels.mean(1, keepdim=True) if self.ink else pixels

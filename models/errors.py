@@ -1,0 +1,26 @@
+"""Every error that the library raises on purpose."""
+
+
+class KshotError(Exception):
+    """A failure whose message is meant for the user."""
+
+
+class InputError(KshotError):
+    """An input, example or file that can't be used. The message never quotes an input."""
+
+    def __init__(self, reason: str, place: str = "") -> None:
+        super().__init__(f"{place}: {reason}" if place else reason)
+        self.reason = reason
+        self.place = place
+
+    def within(self, outer: str) -> "InputError":
+        """The same error, placed inside `outer`: `image` becomes `support[3].image`."""
+        return InputError(self.reason, f"{outer}.{self.place}" if self.place else outer)
+
+
+class FormatError(KshotError):
+    """A file that is not an initialization or an exported task of a known format."""
+
+
+class EncoderUnavailableError(KshotError):
+    """An encoder could not be downloaded or loaded. Trying again later may work."""

@@ -1,0 +1,92 @@
+"""What a learner is. Training, evaluation and serving all go through these methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.func import vmap
+from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler
+
+from models.support import Episode, Params, Support, stack
+
+ABSENT = -1e4
+"""The logit of a class that is only padding."""
+
+
+class Output(NamedTuple):
+    """The answers to q queries."""
+
+    values: Tensor
+    """[q, N] logits, or [q, 1] predicted targets."""
+    stddev: Tensor | None = None
+    """[q] for targets, from learners that estimate it."""
+    novelty: Tensor | None = None
+    """[q] in 0..1 for labels, from learners that estimate it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(ABC):
+    """Pure functions of `theta`, the meta-learned weights, and `phi`, a task's own."""
+
+    known_labels: int = 0
+    """How many labels mean the same in every task, and so get weights of their own."""
+
+    @abstractmethod
+    def initial(self) -> Params:
+        """`theta` before meta-training."""
+
+    @abstractmethod
+    def adapt(self, theta: Params, support: Support) -> Params:
+        """`phi` for one task."""
+
+    @abstractmethod
+    def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
+        """Each row of the output depends on its own row of `x` alone."""
+
+    def unadapted(self, theta: Params, support: Support, x: Tensor) -> Tensor:
+        """The values that `theta` alone gives. Most learners have no opinion yet."""
+        return x.new_zeros(len(x), support.y.shape[1])
+
+    def query_loss(self, theta: Params, episode: Episode) -> Tensor:
+        phi = self.adapt(theta, episode.support)
+        return episode.query.loss(self.predict(theta, phi, episode.query.x).values)
+
+    def loss(self, theta: Params, episode: Episode) -> Tensor:
+        """The meta-objective on one task."""
+        return self.query_loss(theta, episode)
+
+    def optimizer(self, theta: Params, rate: float, steps: int) -> LRScheduler:
+        """The outer optimizer, inside its schedule."""
+        return CosineAnnealingLR(torch.optim.Adam(theta.values(), rate, fused=True), steps)
+
+    def vectorizes(self, tasks: Support) -> bool:
+        """Whether `vmap` is the fastest way through this batch of tasks."""
+        return False
+
+    def batch_loss(self, theta: Params, batch: Episode) -> Tensor:
+        return self.mean_over(partial(self.loss, theta), batch)
+
+    def validation_loss(self, theta: Params, batch: Episode) -> Tensor:
+        return self.mean_over(partial(self.query_loss, theta), batch)
+
+    def mean_over(self, loss: Callable[[Episode], Tensor], batch: Episode) -> Tensor:
+        if len(batch.support.y) > 1 and self.vectorizes(batch.support):
+            losses: Tensor = vmap(loss)(batch)
+            return losses.mean()
+        return torch.stack([loss(episode) for episode in batch.tasks()]).mean()
+
+    def adapt_batch(self, theta: Params, supports: Sequence[Support]) -> list[Params]:
+        """`adapt` for several tasks of any sizes. A `phi` may have padding classes."""
+        sizes = [support.y.numel() for support in supports]
+        alike = len({(support.x.shape[1:], support.regression) for support in supports}) == 1
+        little_padding = max(sizes) * len(sizes) <= 2 * sum(sizes)
+        if len(supports) > 1 and alike and little_padding:
+            batch = stack(supports)
+            if self.vectorizes(batch):
+                phi = vmap(partial(self.adapt, theta))(batch)
+                return [{name: phi[name][i] for name in phi} for i in range(len(supports))]
+        return [self.adapt(theta, support) for support in supports]

@@ -1,0 +1,26 @@
+"""Meta-SGD (Li et al. 2017): phi <- phi - alpha ⊙ grad L_S(phi), with alpha meta-learned."""
+
+from dataclasses import dataclass
+
+import torch
+
+from models.learners.maml import MAML
+from models.learners.network import HEAD
+from models.support import Params
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaSGD(MAML):
+    def initial(self) -> Params:
+        """One alpha for each weight. The classes of the head share theirs."""
+        theta = super().initial()
+        return theta | {
+            f"alpha.{name}": torch.full_like(weight[:1] if name in HEAD else weight, self.step_size)
+            for name, weight in theta.items()
+        }
+
+    def step(self, theta: Params, phi: Params, gradient: Params) -> Params:
+        return {name: phi[name] - theta[f"alpha.{name}"] * gradient[name] for name in phi}
+
+    def body(self, theta: Params) -> Params:
+        return {name: w for name, w in super().body(theta).items() if f"alpha.{name}" in theta}

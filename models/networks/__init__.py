@@ -1,0 +1,27 @@
+"""Networks, by the name that a card gives them."""
+
+from collections.abc import Callable
+
+from models.card import Json
+from models.errors import KshotError
+from models.networks.base import Network
+from models.networks.conv import MiniImageNetNetwork, OmniglotNetwork, WideNetwork
+from models.networks.custom import CustomNetwork
+from models.networks.mlp import MLP
+
+NETWORKS: dict[str, Callable[..., Network]] = {
+    "mlp": MLP,
+    "omniglot": OmniglotNetwork,
+    "miniimagenet": MiniImageNetNetwork,
+    "wide": WideNetwork,
+}
+
+
+def build_network(spec: Json) -> Network:
+    settings = dict(spec)
+    name = settings.pop("name")
+    if ":" in name:
+        return CustomNetwork(name, **settings)
+    if name not in NETWORKS:
+        raise KshotError(f"there is no network {name}; use {', '.join(NETWORKS)} or module:factory")
+    return NETWORKS[name](**settings)

@@ -1,0 +1,58 @@
+"""What a network is: a pure function from weights and inputs to features."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from models.support import Params
+
+EPSILON = 1e-3
+
+
+class Normalizer:
+    """Batch normalisation whose statistics come from the support set.
+
+    The first pass through a layer measures them on the rows that are `present`. A normalizer
+    that is given those `statistics` replays them, so one query never affects another.
+    """
+
+    def __init__(self, present: Tensor | None = None, statistics: Params | None = None) -> None:
+        self.present = present
+        self.statistics = dict(statistics or {})
+
+    def __call__(self, layer: str, h: Tensor, scale: Tensor | None, shift: Tensor) -> Tensor:
+        """Normalise `h` [n, channels, ...] and apply the per-channel `scale` and `shift`."""
+        mean, gain = f"statistics.{layer}.mean", f"statistics.{layer}.gain"
+        per_channel = (-1,) + (1,) * (h.dim() - 2)
+        if mean not in self.statistics:
+            self.statistics[mean] = self._average(h)
+            centred = h - self.statistics[mean].to(h.dtype).view(per_channel)
+            self.statistics[gain] = (self._average(centred * centred) + EPSILON).rsqrt()
+        slope = self.statistics[gain] if scale is None else self.statistics[gain] * scale
+        offset = shift - self.statistics[mean] * slope
+        return h * slope.to(h.dtype).view(per_channel) + offset.to(h.dtype).view(per_channel)
+
+    def _average(self, h: Tensor) -> Tensor:
+        rows = h.mean(tuple(range(2, h.dim()))) if h.dim() > 2 else h
+        rows = rows.to(torch.promote_types(h.dtype, torch.float32))
+        if self.present is None:
+            return rows.mean(0)
+        return (rows * self.present[:, None]).sum(0) / self.present.sum()
+
+
+class Network(Protocol):
+    """The body of a model. The learner adds the head, whose size depends on the task."""
+
+    def initial(self) -> Params:
+        """Fresh random weights."""
+
+    def __call__(self, weights: Params, x: Tensor, normalize: Normalizer, /) -> Tensor:
+        """[n, ...] inputs to [n, width] features."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def vectorizes(self) -> bool:
+        """Whether `vmap` over tasks can be used on it."""

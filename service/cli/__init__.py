@@ -1,0 +1,25 @@
+"""The `kshot` command. Commands import what they need when they run, so help is instant."""
+
+import sys
+
+import typer
+
+from models.errors import KshotError
+from service.cli.train import train
+
+app = typer.Typer(
+    help="Few-shot adaptation as a service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (train,):
+    app.command()(command)
+app.command("x")(lambda: None)
+
+
+def main() -> None:
+    try:
+        app()
+    except (KshotError, OSError) as error:
+        sys.exit(f"kshot: {error}")

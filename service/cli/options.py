@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def column(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Columns", metavar="NAME")
+
+
+DataDir = Annotated[
+    Path | None, typer.Option(help="Where the SQLite database is; also KSHOT_DATA_DIR.")
+]
+Tenant = Annotated[str, typer.Option(help="Whose initializations these are.")]
+Shared = Annotated[bool, typer.Option("--shared", help="For all tenants.")]
+Device = Annotated[str, typer.Option(envvar="KSHOT_DEVICE", help="auto, cpu, cuda or cuda:N.")]
+Cache = Annotated[Path | None, typer.Option(help="A folder that keeps encoded data between runs.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+
+TextColumn = Annotated[str, column("Holds the texts.")]
+ImageColumn = Annotated[str, column("Holds the pictures, or their paths.")]
+LabelColumn = Annotated[str, column("Holds the classes.")]
+TargetColumn = Annotated[str, column("Holds the numbers to predict.")]
+TaskColumn = Annotated[str, column("Says which task a row belongs to.")]
+GroupColumn = Annotated[str, column("Rows of one group are never both examples and queries.")]
+Ignored = Annotated[list[str] | None, column("Is not a feature. Can be repeated.")]

@@ -1,0 +1,50 @@
+"""Where the command line finds and puts initializations: in files, or in the store.
+
+The store is imported only when it is used, so files work on a bare training machine.
+"""
+
+from pathlib import Path
+
+import torch
+
+from models.initialization import Initialization
+
+
+class FileShelf:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path
+        self.checkpoint = path.with_name(f"{path.name}.checkpoint")
+
+    def put(self, content: bytes) -> None:
+        self.path.write_bytes(content)
+
+    def __str__(self) -> str:
+        return f"written to {self.path}"
+
+
+class StoreShelf:
+    def __init__(self, data_dir: Path | None, tenant: str | None, name: str) -> None:
+        from service.cli.storage import open_store
+
+        self.settings, self.database = open_store(data_dir, tenant)
+        self.tenant = tenant
+        self.checkpoint = self.settings.data_dir / f"{tenant or ''}@{name}.checkpoint"
+
+    def put(self, content: bytes) -> None:
+        from worker.catalog import register
+
+        register(self.database, self.tenant, content)
+
+    def __str__(self) -> str:
+        return "registered for " + (f"the tenant {self.tenant}" if self.tenant else "all tenants")
+
+
+def find_initialization(
+    name: str, data_dir: Path | None, tenant: str, device: torch.device
+) -> Initialization:
+    if Path(name).is_file():
+        return Initialization.from_bytes(Path(name).read_bytes(), device)
+    from service.cli.storage import read_initialization
+
+    return Initialization.from_bytes(read_initialization(name, data_dir, tenant), device)
