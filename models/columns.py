@@ -1,6 +1,5 @@
 """Table rows to numbers: scaled numbers, one-hot categories, and flags for nulls."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ LARGEST_NUMBER = 1e100
 
 
 def check_number(value: float, place: str) -> None:
-    if not math.isfinite(value) or abs(value) > LARGEST_NUMBER:
+    if not abs(value) <= LARGEST_NUMBER:
         raise InputError(f"must be a finite number within ±{LARGEST_NUMBER:g}", place)
 
 

@@ -12,8 +12,10 @@ from models.card import Card
 from models.data.encoding import Progress, silent
 from models.data.episodes import Mixture, Source, Turned
 from models.data.material import Data, Material, material_of
+from models.data.rough import Rough
 from models.errors import KshotError
 from models.initialization import Initialization, version_of
+from models.learners.kernel_ridge import KernelRidge
 from models.recipes import Choices
 from models.support import Params
 from models.training import Checkpoint, Plan, Run, describe, meta_train
@@ -33,10 +35,12 @@ class Course:
 
     def source(self, part: str) -> Source:
         """Episodes from the `train`, `validation` or `test` part of all materials."""
-        source = Mixture([material.source(self.start, part) for material in self.materials])
+        sources = [material.source(self.start, part) for material in self.materials]
+        if isinstance(self.start.learner, KernelRidge):
+            return Rough(sources)
         if part == "train" and self.choices.turn:
-            return Turned(source, self.choices.distort)
-        return source
+            return Turned(Mixture(sources), self.choices.distort)
+        return Mixture(sources)
 
 
 def untrained(card: Card, seed: int, device: torch.device, earlier: Params) -> Initialization:

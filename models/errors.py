@@ -15,7 +15,8 @@ class InputError(KshotError):
 
     def within(self, outer: str) -> "InputError":
         """The same error, placed inside `outer`: `image` becomes `support[3].image`."""
-        return InputError(self.reason, f"{outer}.{self.place}" if self.place else outer)
+        joint = "." if self.place and not self.place.startswith("[") else ""
+        return InputError(self.reason, outer + joint + self.place)
 
 
 class FormatError(KshotError):

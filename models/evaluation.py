@@ -1,5 +1,6 @@
 """Scoring a way of answering on unseen tasks, with 95% intervals."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -121,7 +122,8 @@ def probe(support: Support, x: Tensor) -> Tensor:
 
     examples, queries = plain(support.x).numpy(), plain(x).numpy()
     if not support.regression:
-        model = LogisticRegression(C=100, max_iter=1000).fit(examples, support.y.argmax(1))
+        with warnings.catch_warnings(action="ignore"):  # It takes one shot a class for a slip.
+            model = LogisticRegression(C=100, max_iter=1000).fit(examples, support.y.argmax(1))
         return torch.from_numpy(model.predict_proba(queries)).clamp(min=1e-30).log()
     if len(examples) == 1:
         return support.y.expand(len(x), 1)

@@ -1,5 +1,6 @@
 """What to train when the user doesn't say: the encoder, network, learner and plan."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -11,17 +12,23 @@ from models import pictures
 from models.card import Card, Json
 from models.columns import Column, Columns, Scale
 from models.data.dataset import Dataset
-from models.data.material import Generated, Material
-from models.initialization import CPU
+from models.data.material import Generated, Material, Stored
 from models.data.splits import Split
 from models.encoders.base import Encoder
 from models.encoders.pixels import PixelEncoder
+from models.encoders.pretrained import fetch
 from models.encoders.rows import RowEncoder
+from models.encoders.text import TextEncoder
+from models.encoders.vision import VisionEncoder
 from models.errors import KshotError
 from models.examples import Label, Row, sorted_labels
+from models.initialization import CPU
 from models.learners import settings_of
 from models.training import Plan
 
+KERNEL_RIDGE = "kernel-ridge"
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+IMAGE_ENCODER = "facebook/dinov2-small"
 SINUSOID_COLUMNS = Columns([Column("x", Scale())])
 
 
@@ -57,8 +64,14 @@ def given(**values: Any) -> Json:
 
 def choose_encoder(dataset: Dataset, split: Split, choices: Choices) -> Encoder:
     if dataset.kind == "features":
+        if choices.learner == KERNEL_RIDGE:
+            return RowEncoder()
         rows = [cast(Row, dataset.inputs[row]) for row in np.concatenate(split.train)]
         return RowEncoder(Columns.fit(rows, ordered=True))
+    if dataset.kind == "text":
+        return pretrained_encoder(TextEncoder, choices.encoder or TEXT_ENCODER)
+    if choices.encoder or choices.learner == KERNEL_RIDGE:
+        return pretrained_encoder(VisionEncoder, choices.encoder or IMAGE_ENCODER)
     with pictures.opened(cast(bytes, dataset.inputs[0])) as picture:
         ink = choices.network == "omniglot" or picture.mode in ("1", "L")
     if ink and choices.network != "miniimagenet":
@@ -66,7 +79,24 @@ def choose_encoder(dataset: Dataset, split: Split, choices: Choices) -> Encoder:
     return PixelEncoder(84)
 
 
+def pretrained_encoder(kind: type[TextEncoder | VisionEncoder], name: str) -> Encoder:
+    """From a folder or `model[@revision]`. The card records the commit that a branch was at."""
+    model, _, revision = (str(Path(name).resolve()) if Path(name).is_dir() else name).partition("@")
+    folder = fetch(model, revision or None)
+    if not (folder / "config.json").is_file():
+        raise KshotError(f"the encoder {name} has no config.json")
+    depth = json.loads((folder / "config.json").read_bytes())["num_hidden_layers"]
+    views = [f"{pooling}:{round(share * depth)}" for pooling, share in kind.usual_views]
+    return kind(model, None if Path(model).is_absolute() else folder.name, views)
+
+
 def choose_network(encoder: Encoder, shape: Sequence[int], choices: Choices) -> Json:
+    if choices.learner == KERNEL_RIDGE:
+        if choices.network:
+            raise KshotError(f"{KERNEL_RIDGE} brings its own kernel in place of a --network")
+        if not encoder.pretrained:
+            return {"name": "table"}
+        return {"name": "views", "shape": list(shape), "floor": 0.8 * (encoder.kind == "text")}
     if isinstance(encoder, PixelEncoder):
         name = choices.network or ("omniglot" if encoder.ink else "miniimagenet")
     else:
@@ -105,23 +135,30 @@ def target_scale(dataset: Dataset, split: Split) -> Json | None:
 
 
 def first_card(name: str, material: Material, choices: Choices) -> Card:
+    generated = isinstance(material, Generated)
+    general = material.kind != "features" or (generated and material.record()["name"] == "tables")
+    if general and not choices.learner and not choices.network:
+        choices = replace(choices, learner=KERNEL_RIDGE)
+    serves_all = choices.learner == KERNEL_RIDGE
     if isinstance(material, Generated):
-        rows = RowEncoder(SINUSOID_COLUMNS)
-        network, learner = choose_network(rows, [1], choices), choose_learner(choices, True)
-        return Card(name, "features", ["target"], rows.spec, network, learner, [], asdict(Scale()))
-    dataset, split = material.dataset, material.split
-    encoder = choose_encoder(dataset, split, choices)
-    shape = encoder.encode([encoder.prepare(dataset.inputs[0])], CPU).shape[1:]
-    learner = choose_learner(choices, regression=bool(dataset.targets))
-    return Card(
-        name,
-        dataset.kind,
-        ["target" if dataset.targets else "label"],
-        encoder.spec,
-        choose_network(encoder, shape, choices),
-        learner,
-        shared_labels(dataset, split, learner["name"]),
-        target_scale(dataset, split),
+        encoder: Encoder = RowEncoder(None if serves_all else SINUSOID_COLUMNS)
+    else:
+        encoder = choose_encoder(material.dataset, material.split, choices)
+    shape: Sequence[int] = [1]
+    if isinstance(material, Stored) and encoder != RowEncoder():
+        shape = encoder.encode([encoder.prepare(material.dataset.inputs[0])], CPU).shape[1:]
+    regression = isinstance(material, Generated) or bool(material.dataset.targets)
+    network, learner = choose_network(encoder, shape, choices), choose_learner(choices, regression)
+    card = Card(name, material.kind, ["label", "target"], encoder.spec, network, learner)
+    if serves_all:
+        return card
+    if isinstance(material, Generated):
+        return replace(card, answers=["target"], target_scale=asdict(Scale()))
+    return replace(
+        card,
+        answers=["target" if regression else "label"],
+        labels=shared_labels(material.dataset, material.split, learner["name"]),
+        target_scale=target_scale(material.dataset, material.split),
     )
 
 
@@ -129,11 +166,17 @@ def next_card(name: str, base: Card, choices: Choices) -> Card:
     if choices.network or choices.encoder:
         raise KshotError("--base brings its own network and encoder")
     learner = choose_learner(choices, base.answers == ["target"], base.learner)
+    if (learner["name"] == KERNEL_RIDGE) != (base.learner["name"] == KERNEL_RIDGE):
+        raise KshotError(f"{learner['name']} can't start from {base.learner['name']}'s weights")
     return replace(base, name=name, learner=learner, scores={})
 
 
 def choose_plan(card: Card, choices: Choices) -> Plan:
-    if card.kind == "image":
+    if card.learner["name"] == KERNEL_RIDGE:
+        ways = [2, 2, 3, 4, 6, 10] if card.kind == "features" else [2, 3, 5, 10, 20, 40, 80]
+        shots = [1, 2, 3, 5, 10, 20, 40] if card.kind == "features" else [1, 1, 2, 3, 5, 5, 10, 30]
+        plan = Plan(1500, 1, ways, shots, queries=20, rate=0.03, validations=5, draws=4)
+    elif card.kind == "image":
         plan = Plan(5000, tasks=4, ways=[5], shots=[1, 5], queries=5, rate=0.003)
     else:
         shots = [5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]

@@ -39,6 +39,8 @@ class Plan:
     patience: int = 8
     """Training stops after this many validations without a new best."""
     bfloat16: bool = False
+    draws: int = 1
+    """Batches in a step, each of its own shape."""
     scored_tasks: int = 200
     """How many tasks a validation, and the final comparison, look at."""
 
@@ -95,7 +97,9 @@ class Checkpoint:
         for name, weight in groups.pop("theta").items():
             run.theta[name].data.copy_(weight)
         moments = {int(index): group for index, group in groups.items()}
-        schedule.optimizer.load_state_dict({"state": moments, "param_groups": state["param_groups"]})
+        schedule.optimizer.load_state_dict(
+            {"state": moments, "param_groups": state["param_groups"]}
+        )
         schedule.load_state_dict(state["schedule"])
 
 
@@ -148,10 +152,10 @@ def meta_train(
     while run.step < plan.steps and run.stale_validations < plan.patience:
         # A generator for each step makes a resumed run equal to an unbroken one.
         rng = np.random.default_rng([plan.seed, run.step + 1])
-        batch = training.sample(rng, plan.shape(rng), plan.tasks).to(device)
+        batches = [training.sample(rng, plan.shape(rng), plan.tasks) for _ in range(plan.draws)]
         with torch.autocast(device.type, torch.bfloat16, plan.bfloat16 and has_bfloat16(device)):
-            loss = learner.batch_loss(theta, batch)
-        meta_step(theta, schedule, loss)
+            losses = [learner.batch_loss(theta, batch.to(device)) for batch in batches]
+        meta_step(theta, schedule, torch.stack(losses).mean())
         run.step += 1
         validates = run.step % math.ceil(plan.steps / plan.validations) == 0
         validates |= run.step == plan.steps

@@ -1,0 +1,1 @@
+"""What is remembered: tables, migrations, the task state machine, signals and settings."""

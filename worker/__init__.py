@@ -1,0 +1,1 @@
+"""Jobs: adapting batches of tasks, recovering lost work, and the Celery app."""

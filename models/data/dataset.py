@@ -4,8 +4,9 @@ import hashlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,11 @@ class Dataset:
                 self.name,
             )
 
+    def where(self, wanted: Sequence[bool]) -> "Dataset":
+        lists = [each.name for each in fields(self) if each.name != "name"]
+        kept: dict[str, Any] = {name: [*compress(getattr(self, name), wanted)] for name in lists}
+        return replace(self, **kept)
+
     def examples(self) -> list[Example]:
         self.require_answers()
         ids = self.ids if len(set(self.ids)) == len(self.inputs) else [None] * len(self.inputs)
@@ -80,7 +86,7 @@ class Dataset:
         return [Example(value, target=target, id=id or None) for value, target, id in numbers]
 
 
-def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:  # noqa: B008
+def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:
     try:
         if path.is_dir():
             dataset = read_folder(path)

@@ -80,7 +80,9 @@ def encode_dataset(
     dataset.require_answers()
     card, device = initialization.card, initialization.device
     if (answer := "label" if dataset.labels else "target") not in card.answers:
-        raise InputError(f"it has {answer}s, and {card.name} takes {card.answers[0]}s", dataset.name)
+        raise InputError(
+            f"it has {answer}s, and {card.name} takes {card.answers[0]}s", dataset.name
+        )
     encoder = fitted(initialization.encoder, dataset.inputs)
     x = encode_inputs(encoder, dataset, device, cache, progress)
     groups = np.unique(dataset.groups, return_inverse=True)[1] if dataset.groups else None

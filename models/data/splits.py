@@ -52,7 +52,9 @@ def split_dataset(dataset: Dataset, seed: int, hold_out: int | None = None) -> S
     units = [key for _, key in pairs] if whole else sorted(set(keys))
     part = {key: SPLITS.get(split, "train") if whole else "train" for split, key in pairs}
     if hold_out is not None:
-        part = {key: "train" if i < len(units) - hold_out else "test" for i, key in enumerate(units)}
+        part = {
+            key: "train" if i < len(units) - hold_out else "test" for i, key in enumerate(units)
+        }
     rng = np.random.default_rng(seed)
     for name in ("test", "validation"):
         if name not in part.values():

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -30,11 +30,13 @@ def use_folder(folder: Path | None) -> None:
 def fetch(model: str, revision: str | None) -> Path:
     """The model's folder. The network is used only for what the cache lacks."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if _folder and (_folder / model).is_dir():
         return _folder / model
     if Path(model).is_absolute():
         return Path(model)
+    disable_progress_bars()
     try:
         return Path(snapshot_download(model, revision=revision, allow_patterns=FILES))
     except Exception as error:  # The hub's client raises its own, HTTP and OS errors.
@@ -54,6 +56,8 @@ class PretrainedEncoder(Encoder):
     """`pooling:layer`, where the pooling is `first`, `mean` or `max` over a layer's tokens."""
 
     pretrained = True
+    usual_views: ClassVar[Sequence[tuple[str, float]]]
+    """Each a pooling, and how deep into a model its layer is."""
 
     def load(self, device: torch.device) -> Any:
         key = (self.model, self.revision, device)

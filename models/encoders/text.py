@@ -49,6 +49,7 @@ class TextEncoder(PretrainedEncoder):
 
     name = "text"
     kind = "text"
+    usual_views = (("mean", 1), ("mean", 2 / 3), ("mean", 0))
 
     def read(self, folder: Path, device: torch.device) -> Any:
         from transformers import AutoTokenizer

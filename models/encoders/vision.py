@@ -20,12 +20,16 @@ PICTURES_PER_PASS = 16
 
 @dataclass(frozen=True)
 class VisionEncoder(PretrainedEncoder):
-    side: int = 112
+    side: int = 182
     mean: Sequence[float] = (0.485, 0.456, 0.406)
     spread: Sequence[float] = (0.229, 0.224, 0.225)
 
     name = "vision"
     kind = "image"
+    usual_views = (
+        ("first", 1), ("first", 11 / 12), ("first", 2 / 3),
+        ("mean", 2 / 3), ("mean", 1 / 2), ("mean", 1 / 3),
+    )  # fmt: skip
 
     def check(self, value: Input) -> None:
         pictures.check(cast(bytes, value))

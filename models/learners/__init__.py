@@ -4,19 +4,21 @@ from dataclasses import fields
 
 from models.card import Card
 from models.errors import KshotError
+from models.kernels import build_kernel
 from models.learners.anil import ANIL
 from models.learners.base import Learner
 from models.learners.fomaml import FirstOrderMAML
+from models.learners.kernel_ridge import KernelRidge
 from models.learners.maml import MAML
 from models.learners.meta_sgd import MetaSGD
-from models.learners.network import NetworkLearner
 from models.learners.pooled import Pooled
 from models.learners.proto_maml import ProtoMAML
 from models.learners.protonet import ProtoNet
 from models.learners.reptile import Reptile
 from models.networks import build_network
 
-LEARNERS: dict[str, type[NetworkLearner]] = {
+LEARNERS: dict[str, type[Learner]] = {
+    "kernel-ridge": KernelRidge,
     "maml": MAML,
     "fomaml": FirstOrderMAML,
     "meta-sgd": MetaSGD,
@@ -37,4 +39,8 @@ def settings_of(name: str) -> set[str]:
 def build_learner(card: Card) -> Learner:
     settings = dict(card.learner)
     learner = LEARNERS[settings.pop("name")]
-    return learner(network=build_network(card.network), known_labels=len(card.labels), **settings)
+    if learner is KernelRidge:
+        settings["kernel"] = build_kernel(card.network)
+    else:
+        settings["network"] = build_network(card.network)
+    return learner(known_labels=len(card.labels), **settings)

@@ -5,6 +5,11 @@ import sys
 import typer
 
 from models.errors import KshotError
+from service.cli import initializations
+from service.cli.adapt import adapt
+from service.cli.evaluate import evaluate
+from service.cli.predict import predict
+from service.cli.serve import serve, worker
 from service.cli.train import train
 
 app = typer.Typer(
@@ -13,9 +18,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train,):
+for command in (serve, worker, adapt, predict, train, evaluate):
     app.command()(command)
-app.command("x")(lambda: None)
+app.add_typer(initializations.app, name="initializations")
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ class StoreShelf:
     def __init__(self, data_dir: Path | None, tenant: str | None, name: str) -> None:
         from service.cli.storage import open_store
 
-        self.settings, self.database = open_store(data_dir, tenant)
+        self.settings, self.database = open_store(data_dir)
         self.tenant = tenant
         self.checkpoint = self.settings.data_dir / f"{tenant or ''}@{name}.checkpoint"
 

@@ -11,8 +11,8 @@ import typer
 from service.cli import options
 
 if TYPE_CHECKING:
-    from models.data.material import Data
     from models.data.dataset import ColumnNames
+    from models.data.material import Data
 
 
 def model(help: str, **limits: Any) -> Any:
@@ -23,16 +23,23 @@ def plan(*names: str, help: str, **limits: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Training", **limits)
 
 
-def read_data(name: str, columns: "ColumnNames") -> "Data":
+def read_data(name: str, columns: "ColumnNames", skipped: list[str] | None) -> "Data":
     from models.data.dataset import read_dataset
     from models.data.generated import FAMILIES
 
-    return name if name in FAMILIES and not Path(name).exists() else read_dataset(Path(name), columns)
+    if name in FAMILIES and not Path(name).exists():
+        return name
+    dataset = read_dataset(Path(name), columns)
+    if skipped and dataset.labels:
+        return dataset.where([str(label) not in skipped for label in dataset.labels])
+    return dataset
 
 
 def command_line() -> str:
     """For the card: the command as typed, without the folders of this machine."""
-    words = [Path(w).name if w.startswith(("/", ".")) or Path(w).exists() else w for w in sys.argv[1:]]
+    words = [
+        Path(w).name if w.startswith(("/", ".")) or Path(w).exists() else w for w in sys.argv[1:]
+    ]
     return shlex.join(["kshot", *words])
 
 
@@ -42,7 +49,9 @@ def train(
         typer.Argument(help="Tables, folders of classes, or sinusoid, sinusoid-meta-sgd, tables."),
     ],
     name: Annotated[str, typer.Option(help="What tasks will call the initialization.")],
-    out: Annotated[Path | None, typer.Option(help="Write this file instead of registering.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write this file instead of registering.")
+    ] = None,
     base: Annotated[str | None, model("Start from this initialization: a name or a file.")] = None,
     learner: Annotated[
         str | None,
@@ -63,7 +72,9 @@ def train(
     queries: Annotated[int | None, plan(help="Queries for each class.", min=1)] = None,
     rate: Annotated[float | None, plan(help="The outer learning rate.", min=0)] = None,
     patience: Annotated[int | None, plan(help="Validations to wait for a best.", min=1)] = None,
-    hold_out: Annotated[int | None, plan(help="Test on the last N classes or tasks.", min=1)] = None,
+    hold_out: Annotated[
+        int | None, plan(help="Test on the last N classes or tasks.", min=1)
+    ] = None,
     turn: Annotated[bool, plan("--turn", help="Make new classes by quarter turns.")] = False,
     distort: Annotated[float, plan(help="With --turn: mirror, and distort this much.")] = 0.0,
     bfloat16: Annotated[bool, plan("--bfloat16", help="Train faster, where supported.")] = False,
@@ -76,6 +87,7 @@ def train(
     task_column: options.TaskColumn = "task",
     group_column: options.GroupColumn = "",
     ignore_column: options.Ignored = None,
+    skip_label: options.Skipped = None,
     tenant: options.Tenant = "default",
     shared: options.Shared = False,
     data_dir: options.DataDir = None,
@@ -91,8 +103,8 @@ def train(
     from models.initialization import version_of
     from models.names import check_name
     from models.recipes import Choices
-    from service.cli.terminal import progress_bar, show_table
     from service.cli.shelf import FileShelf, StoreShelf, find_initialization
+    from service.cli.terminal import progress_bar, show_table
 
     check_name(name)
     choices = Choices(
@@ -109,12 +121,14 @@ def train(
     shelf = FileShelf(out) if out else StoreShelf(data_dir, None if shared else tenant, name)
     start = find_initialization(base, data_dir, tenant, processor) if base else None
     with progress_bar() as progress:
-        parts = [read_data(part, columns) for part in data]
+        parts = [read_data(part, columns, skip_label) for part in data]
         course = prepare_course(name, parts, choices, processor, start, cache, progress)
         trained = run_course(course, shelf.checkpoint, progress)
         scores = compare(course, trained, progress)
     training = trained.card.training | {"command": command_line(), "credit": credit}
-    content = replace(trained, card=replace(trained.card, training=training, scores=scores)).to_bytes()
+    content = replace(
+        trained, card=replace(trained.card, training=training, scores=scores)
+    ).to_bytes()
     shelf.put(content)
     shelf.checkpoint.unlink(missing_ok=True)
     size = (f"{scores['ways']}-way " if "ways" in scores else "") + f"{scores['shots']}-shot"

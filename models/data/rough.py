@@ -1,0 +1,61 @@
+"""Episodes as rough as users' tasks, for the learner that must cope with all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from models.data.episodes import Shape, Source
+from models.support import Episode, Support, stack_episodes
+
+MOST_EXAMPLES = 450
+MOST_QUERIES = 120
+
+
+@dataclass(frozen=True)
+class Rough:
+    """One episode a batch: with unequal shots, poor names, outsiders, or targets for labels."""
+
+    sources: Sequence[Source]
+
+    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+        ways = max(2, min(shape.ways, MOST_EXAMPLES // shape.shots))
+        shape = Shape(ways, shape.shots, max(2, min(shape.queries, MOST_QUERIES // ways)))
+        own, other = rng.permutation(len(self.sources))[[0, -1]]
+        support, query = self.sources[own].sample(rng, shape, 1).tasks()[0]
+        if support.regression:
+            return stack_episodes([Episode(support, query)])
+        if rng.random() < 0.1:
+            return stack_episodes([with_targets(rng, Episode(support, query))])
+        if rng.random() < 0.3:
+            sizes = torch.from_numpy(rng.integers(1, shape.shots + 1, support.y.shape[1])).float()
+            support = support.rows((support.y.cumsum(0) * support.y).sum(1) <= support.y @ sizes)
+        support = support._replace(names=spoil(rng, support.names))
+        outsiders = self.sources[other].sample(rng, Shape(20, 1, 1), 1).query.x[0]
+        if outsiders.shape[1:] == query.x.shape[1:] and own != other:
+            y = F.pad(query.y, (0, 0, 0, len(outsiders)))
+            query = Support.of(torch.cat([query.x, outsiders]), y)
+        return stack_episodes([Episode(support, query)])
+
+
+def spoil(rng: np.random.Generator, names: torch.Tensor) -> torch.Tensor:
+    """Names as they are, or none, or only some, or ones that belong to other classes."""
+    choice = rng.choice(["kept", "none", "some", "wrong"], p=[0.55, 0.25, 0.07, 0.13])
+    if choice == "wrong":
+        return names[rng.permutation(len(names))]
+    names = names.clone()
+    names[rng.random(len(names)) < {"kept": 0, "some": 0.5, "none": 1}[choice]] = 0
+    return names
+
+
+def with_targets(rng: np.random.Generator, episode: Episode) -> Episode:
+    """Each class stands for a number, seen through noise."""
+    values, noise = rng.normal(size=(episode.support.y.shape[1], 1)), rng.uniform(0.05, 0.7)
+
+    def numbers(part: Support) -> Support:
+        y = part.y.numpy() @ values + rng.normal(0, noise, (len(part.y), 1))
+        return Support.of(part.x, torch.from_numpy(y).float())
+
+    return Episode(*map(numbers, episode))

@@ -1,0 +1,1 @@
+"""The HTTP routes. Each checks, calls one function, and shapes the reply."""

@@ -1,0 +1,62 @@
+"""A task's support set: list, add and remove. The old version serves until the new is ready."""
+
+import base64
+
+from fastapi import Response
+from starlette.concurrency import run_in_threadpool
+
+from models.examples import from_bytes
+from service import context
+from service.context import Cursor, IdempotencyKey, Limit, PathId, Running, Tenant, Wait
+from service.routes.tasks import ACCEPTED, reply_to_edit
+from service.schemas import ExampleReply, ExamplesBody, Page, TaskReply
+from store import examples, tasks
+from store.examples import StoredExample
+
+router = context.router("Examples")
+
+
+def example_reply(kind: str, example: StoredExample) -> ExampleReply:
+    value = from_bytes(kind, example.content)
+    shown = base64.b64encode(value).decode() if isinstance(value, bytes) else value
+    answer = {"target": example.target} if example.label is None else {"label": example.label}
+    return ExampleReply.model_validate({"id": example.id, kind: shown, **answer})
+
+
+@router.get("/tasks/{task_id}/examples", response_model_exclude_unset=True)
+def list_examples(
+    task_id: PathId, service: Running, tenant: Tenant, cursor: Cursor = None, limit: Limit = 100
+) -> Page[ExampleReply]:
+    """In the order that they were added."""
+    with service.database.read() as connection:
+        task = tasks.get(connection, tenant, task_id)
+        rows = examples.read(connection, task.pk, after=int(cursor or 0), limit=limit + 1)
+    items = [example_reply(task.summary["kind"], row) for row in rows[:limit]]
+    return Page(items=items, next_cursor=str(rows[limit - 1].pk) if len(rows) > limit else None)
+
+
+@router.post("/tasks/{task_id}/examples", status_code=201, responses=ACCEPTED)
+async def add_examples(
+    task_id: PathId,
+    body: ExamplesBody,
+    service: Running,
+    tenant: Tenant,
+    wait: Wait,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> TaskReply:
+    task = await run_in_threadpool(service.editor.add, tenant, task_id, body, idempotency_key)
+    return await reply_to_edit(service, task, wait, response, 201)
+
+
+@router.delete("/tasks/{task_id}/examples/{example_id}", responses=ACCEPTED)
+async def remove_example(
+    task_id: PathId,
+    example_id: PathId,
+    service: Running,
+    tenant: Tenant,
+    wait: Wait,
+    response: Response,
+) -> TaskReply:
+    task = await run_in_threadpool(service.editor.remove, tenant, task_id, example_id)
+    return await reply_to_edit(service, task, wait, response)

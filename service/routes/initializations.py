@@ -1,0 +1,39 @@
+"""Initializations: list them, read a card, and erase one of your own."""
+
+from typing import Annotated, Any
+
+from fastapi import Path
+
+from service import context
+from service.context import Running, Tenant
+from service.schemas import InitializationReply, Page
+from service.values import REFERENCE
+from store import initializations
+from store.database import Row
+
+router = context.router("Initializations")
+Name = Annotated[str, Path(pattern=REFERENCE, description="`name` or `name@version`.")]
+
+
+def reply(row: Row, card: dict[str, Any]) -> InitializationReply:
+    return InitializationReply(version=row.version, shared=row.tenant is None, **card)
+
+
+@router.get("/initializations")
+def list_initializations(service: Running, tenant: Tenant) -> Page[InitializationReply]:
+    with service.database.read() as connection:
+        return Page(items=[reply(r, r.card) for r in initializations.current(connection, tenant)])
+
+
+@router.get("/initializations/{name}")
+def get_initialization(name: Name, service: Running, tenant: Tenant) -> InitializationReply:
+    with service.database.read() as connection:
+        row = initializations.find(connection, tenant, name)
+        return reply(row, initializations.card(connection, row.pk))
+
+
+@router.delete("/initializations/{name}", status_code=204)
+def delete_initialization(name: Name, service: Running, tenant: Tenant) -> None:
+    """409 while a task uses it, or if it is shared."""
+    with service.database.write() as connection:
+        initializations.delete(connection, tenant, name)

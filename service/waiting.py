@@ -1,0 +1,48 @@
+"""`?wait=`: requests that sleep until a signal says that their task has changed."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from starlette.concurrency import run_in_threadpool
+
+State = TypeVar("State")
+REREAD_SECONDS = 1.0
+"""A signal can be lost, so waiters also look this often."""
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._events: dict[str, set[asyncio.Event]] = defaultdict(set)
+
+    def wake(self, topic: str) -> None:
+        """From any thread."""
+        self._loop.call_soon_threadsafe(self._wake, topic)
+
+    def _wake(self, topic: str) -> None:
+        for event in self._events.get(topic, ()):
+            event.set()
+
+    async def until(
+        self, topic: str, read: Callable[[], State], done: Callable[[State], bool], seconds: float
+    ) -> State:
+        """What the blocking `read` gives once that is `done`, or when the time is up."""
+        deadline, event = self._loop.time() + seconds, asyncio.Event()
+        self._events[topic].add(event)
+        try:
+            while True:
+                event.clear()
+                state = await run_in_threadpool(read)
+                left = deadline - self._loop.time()
+                if done(state) or left <= 0:
+                    return state
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, REREAD_SECONDS)):
+                        await event.wait()
+        finally:
+            self._events[topic].discard(event)
+            if not self._events[topic]:
+                del self._events[topic]

@@ -1,0 +1,84 @@
+"""Stored initializations. They never change; a name points to its newest version."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from store.database import Row, hold
+from store.errors import ConflictError, NotFoundError
+from store.tables import initializations as table
+from store.tables import tasks, tenants, versions
+
+SUMMARY = (table.c.pk, table.c.tenant, table.c.name, table.c.version)
+PRECEDENCE = (table.c.tenant.is_(None), table.c.registered_at.desc())
+
+
+def visible(tenant: str | None) -> sa.ColumnElement[bool]:
+    return sa.or_(table.c.tenant == tenant, table.c.tenant.is_(None))
+
+
+def named(reference: str) -> sa.ColumnElement[bool]:
+    name, pinned, version = reference.partition("@")
+    return sa.and_(table.c.name == name, table.c.version == version if pinned else sa.true())
+
+
+def add(
+    connection: sa.Connection,
+    tenant: str | None,
+    version: str,
+    card: dict[str, Any],
+    content: bytes,
+    promote: bool,
+) -> None:
+    """Store it unless it is there. If it is, `promote` points its name back to it."""
+    hold(connection, "initializations")
+    if tenant and not connection.scalar(sa.select(tenants).where(tenants.c.name == tenant)):
+        connection.execute(tenants.insert().values(name=tenant))
+    same = sa.and_(
+        table.c.tenant == tenant, table.c.name == card["name"], table.c.version == version
+    )
+    if not connection.scalar(sa.select(table.c.pk).where(same)):
+        row = {"tenant": tenant, "name": card["name"], "version": version, "card": card}
+        connection.execute(table.insert(), row | {"content": content, "registered_at": time.time()})
+    elif promote:
+        connection.execute(table.update().where(same).values(registered_at=time.time()))
+
+
+def find(connection: sa.Connection, tenant: str | None, reference: str) -> Row:
+    """By `name` or `name@version`. The tenant's own shadows a shared one."""
+    query = sa.select(*SUMMARY).where(visible(tenant), named(reference)).order_by(*PRECEDENCE)
+    if (row := connection.execute(query.limit(1)).first()) is None:
+        raise NotFoundError("there is no such initialization")
+    return row
+
+
+def card(connection: sa.Connection, pk: int) -> dict[str, Any]:
+    return dict(connection.execute(sa.select(table.c.card).where(table.c.pk == pk)).scalar_one())
+
+
+def content(connection: sa.Connection, pk: int) -> bytes:
+    stored = connection.scalar(sa.select(table.c.content).where(table.c.pk == pk))
+    if stored is None:
+        raise NotFoundError("the initialization has been deleted")
+    return bytes(stored)
+
+
+def current(connection: sa.Connection, tenant: str | None) -> Sequence[Row]:
+    """What each name means to this tenant, with its card, sorted by name."""
+    query = sa.select(*SUMMARY, table.c.card).where(visible(tenant)).order_by(*PRECEDENCE)
+    by_name = {row.name: row for row in reversed(connection.execute(query).all())}
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def delete(connection: sa.Connection, tenant: str, reference: str) -> None:
+    """Erase one of the tenant's own: that version, or all of the name's."""
+    if find(connection, tenant, reference).tenant is None:
+        raise ConflictError("this initialization is shared by all tenants, so it stays")
+    own = sa.select(table.c.pk).where(table.c.tenant == tenant, named(reference))
+    for users in (tasks, versions):
+        using = sa.select(users.c.pk).where(users.c.initialization_pk.in_(own))
+        if connection.scalar(using.limit(1)):
+            raise ConflictError("tasks use this initialization; delete them first")
+    connection.execute(table.delete().where(table.c.pk.in_(own)))

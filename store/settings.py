@@ -1,0 +1,40 @@
+"""The `KSHOT_*` environment variables."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+MEBIBYTE = 2**20
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="KSHOT_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Field(default_factory=lambda: Path.home() / ".local" / "share" / "kshot")
+    database_url: str | None = None
+    redis_url: str | None = None
+    device: str = "auto"
+    threads: PositiveInt | None = None
+    encoder_dir: Path | None = None
+    preload: str = ""
+    """Initializations, separated by commas, whose encoders load at start."""
+
+    cache_bytes: PositiveInt = 512 * MEBIBYTE
+    lease_seconds: PositiveFloat = 15
+    job_seconds: PositiveFloat = 1800
+    kept_versions: PositiveInt = 5
+
+    max_body_bytes: PositiveInt = 256 * MEBIBYTE
+    max_examples: PositiveInt = 10_000
+    max_classes: PositiveInt = 1_000
+    max_queries: PositiveInt = 1_000
+    max_text_length: PositiveInt = 100_000
+    max_features: PositiveInt = 4_096
+    max_wait_seconds: PositiveFloat = 300
+
+    @classmethod
+    def overridden(cls, **values: Any) -> "Settings":
+        """The environment's settings, except where a value is given."""
+        return cls(**{name: value for name, value in values.items() if value is not None})
