@@ -67,13 +67,15 @@ class AdaptedModel:
         }
         return pack(tensors, {"task": self._task(), "card": self.initialization.card.to_json()})
 
-    def prepare(self, inputs: Sequence[Input]) -> list[Any]:
+    def prepare(self, inputs: Sequence[Input], first: int = 0) -> list[Any]:
+        """`first` is the first input's place among the caller's, for messages."""
+
         def prepare_one(value: Input) -> Any:
             if kind_of(value) != self.encoder.kind:
                 raise InputError(f"the task takes {self.encoder.kind}, not {kind_of(value)}")
             return self.encoder.prepare(value)
 
-        return each(prepare_one, inputs, "inputs")
+        return each(prepare_one, inputs, "inputs", first)
 
     def predict(self, inputs: Sequence[Input], top_k: int | None = None) -> list[Json]:
         x = self.encoder.encode(self.prepare(inputs), self.initialization.device)

@@ -20,6 +20,8 @@ from models.recipes import Choices
 from models.support import Params
 from models.training import Checkpoint, Plan, Run, describe, meta_train
 
+CLEARLY_BETTER = 0.02
+
 
 @dataclass(frozen=True)
 class Course:
@@ -102,3 +104,19 @@ def run_course(
         learner=start.card.learner | recipes.given(steps=course.choices.test_steps),
     )
     return Initialization(card, run.best, start.device)
+
+
+def run_best(
+    courses: Sequence[Course], checkpoint: Path, progress: Progress = silent
+) -> tuple[Course, Initialization]:
+    """Run them all. A later one wins only if it validates clearly better."""
+    results = []
+    for index, course in enumerate(courses):
+        trained = run_course(course, checkpoints(checkpoint, courses)[index], progress)
+        loss = min(loss for _, loss in trained.card.training["validation_loss"])
+        results.append((loss + index * CLEARLY_BETTER, course, trained))
+    return min(results, key=lambda result: result[0])[1:]
+
+
+def checkpoints(first: Path, courses: Sequence[Course]) -> list[Path]:
+    return [first.with_suffix(f".{n}.checkpoint") if n else first for n in range(len(courses))]

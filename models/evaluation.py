@@ -17,7 +17,7 @@ from models.support import Episode, Support
 Method = Callable[[Support, Tensor], Tensor]
 """From a support set and queries to logits or predicted targets."""
 
-CEILING_STEPS = 200
+CEILING_STEPS = 150
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,12 @@ def sorted_labels(labels: Iterable[Label]) -> list[Label]:
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item], place: str) -> list[Result]:
+def each(
+    function: Callable[[Item], Result], items: Iterable[Item], place: str, first: int = 0
+) -> list[Result]:
     """Map over `items`, so that an input error names its item: `place[3]`."""
     results = []
-    for index, item in enumerate(items):
+    for index, item in enumerate(items, first):
         try:
             results.append(function(item))
         except InputError as error:

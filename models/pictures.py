@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from models.errors import InputError
 
@@ -25,6 +25,8 @@ FORMATS = tuple(
 )
 SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS}
 MOST_PIXELS = 80_000_000
+BYTES_PER_EFFORT = 200_000
+"""Decoding this much of a file takes about as long as encoding a sentence."""
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def opened(content: bytes) -> Iterator[Image.Image]:
             yield picture
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"not a picture in one of {', '.join(FORMATS)}", "image") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError):
         raise InputError("the picture is damaged or cut short", "image") from None

@@ -39,7 +39,7 @@ def class_quality(
         accuracy = int((guess == truth)[scored].sum()) / count
         quality |= {"accuracy": round(accuracy, 4), "interval": wilson_interval(accuracy, count)}
     wrong = [
-        (float(sureness[row]), row, labels[truth[row]], labels[guess[row]])
+        (float(sureness[row]), row, labels[int(truth[row])], labels[int(guess[row])])
         for row in (scored & (guess != truth)).nonzero()[:, 0].tolist()
     ]
     pairs = Counter((label, other) for _, _, label, other in wrong).most_common(MOST_LISTED)

@@ -12,7 +12,7 @@ from models import pictures
 from models.card import Card, Json
 from models.columns import Column, Columns, Scale
 from models.data.dataset import Dataset
-from models.data.material import Generated, Material, Stored
+from models.data.material import Data, Generated, Material, Stored
 from models.data.splits import Split
 from models.encoders.base import Encoder
 from models.encoders.pixels import PixelEncoder
@@ -27,6 +27,7 @@ from models.learners import settings_of
 from models.training import Plan
 
 KERNEL_RIDGE = "kernel-ridge"
+BAYES_LINEAR = "bayes-linear"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
 SINUSOID_COLUMNS = Columns([Column("x", Scale())])
@@ -101,8 +102,10 @@ def choose_network(encoder: Encoder, shape: Sequence[int], choices: Choices) -> 
         name = choices.network or ("omniglot" if encoder.ink else "miniimagenet")
     else:
         name = choices.network or "mlp"
-    if name != "mlp" and ":" not in name and not isinstance(encoder, PixelEncoder):
-        raise KshotError(f"the network {name} doesn't suit this data; use mlp or module:factory")
+    if name not in ("linear", "mlp") and ":" not in name and not isinstance(encoder, PixelEncoder):
+        raise KshotError(
+            f"the network {name} doesn't suit this data; use linear, mlp or module:factory"
+        )
     return {"name": name, "shape": list(shape)}
 
 
@@ -132,6 +135,16 @@ def target_scale(dataset: Dataset, split: Split) -> Json | None:
     if not dataset.targets:
         return None
     return asdict(Scale.fit([dataset.targets[row] for row in np.concatenate(split.train)]))
+
+
+def candidates(data: Data, choices: Choices) -> list[Choices]:
+    """What to try, the simplest first. Only validation can tell whether a table is linear."""
+    is_table = isinstance(data, Dataset) and data.kind == "features"
+    if not is_table or choices.network or choices.learner not in (None, BAYES_LINEAR):
+        return [choices]
+    if {choices.inner_steps, choices.step_size, choices.test_steps} != {None}:
+        return [choices]
+    return [replace(choices, learner=BAYES_LINEAR, network=name) for name in ("linear", "mlp")]
 
 
 def first_card(name: str, material: Material, choices: Choices) -> Card:
@@ -175,13 +188,17 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
     if card.learner["name"] == KERNEL_RIDGE:
         ways = [2, 2, 3, 4, 6, 10] if card.kind == "features" else [2, 3, 5, 10, 20, 40, 80]
         shots = [1, 2, 3, 5, 10, 20, 40] if card.kind == "features" else [1, 1, 2, 3, 5, 5, 10, 30]
-        plan = Plan(1500, 1, ways, shots, queries=20, rate=0.03, validations=5, draws=4)
+        plan = Plan(1000, 1, ways, shots, queries=20, rate=0.03, validations=5, draws=4)
+    elif card.learner["name"] == BAYES_LINEAR:
+        steps, rate = (1000, 0.03) if card.network["name"] == "linear" else (2000, 0.01)
+        shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
+        plan = Plan(steps, tasks=8, ways=[5], shots=shots, queries=30, rate=rate, scored_tasks=400)
     elif card.kind == "image":
         plan = Plan(5000, tasks=4, ways=[5], shots=[1, 5], queries=5, rate=0.003)
     else:
         shots = [5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
         plan = Plan(3000, tasks=25, ways=[5], shots=shots, queries=20, rate=0.003)
-    defaults = asdict(plan) | ({"rate": 1.0} if card.learner["name"] == "reptile" else {})
+    defaults: Json = asdict(plan) | ({"rate": 1.0} if card.learner["name"] == "reptile" else {})
     wishes = {field.name: getattr(choices, field.name, None) for field in fields(Plan)}
     plan = Plan(**defaults | given(**wishes))
     if card.encoder["name"] == PixelEncoder.name:

@@ -5,13 +5,19 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from starlette.concurrency import run_in_threadpool
 
 from service import problems
+from service.access import Access
+from service.admission import Admission
 from service.context import Service
 from service.editing import Editor
+from service.lookups import Lookups
+from service.model_cache import ModelCache
 from service.prediction import Predictor
 from service.routes import examples, health, initializations, predictions, tasks
+from service.tracing import Tracing
 from service.waiting import Waiters
 from store.settings import Settings
 from worker.catalog import Catalog, open_database
@@ -20,20 +26,26 @@ from worker.delivery import Embedded, ThroughCelery
 
 def create_app(settings: Settings, host: str = "127.0.0.1") -> FastAPI:
     """`host` is the address that the app will be served on."""
-    catalog = Catalog(settings, open_database(settings))
+    database = open_database(settings)
+    catalog = Catalog(settings, database)
     catalog.preload()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        waiters, predictor = Waiters(), Predictor(catalog)
+        waiters, lookups = Waiters(settings.max_wait_seconds), Lookups(database)
+        predictor = Predictor(ModelCache(catalog))
         delivery = (ThroughCelery if settings.redis_url else Embedded)(catalog, waiters.wake)
         await run_in_threadpool(delivery.start)
-        editor = Editor(catalog, delivery.send)
-        app.state.service = Service(settings, catalog.database, editor, predictor, waiters)
+        guards = Access(settings, host, lookups), Admission(settings)
+        editor = Editor(catalog, delivery.ring)
+        app.state.service = Service(
+            settings, database, lookups, *guards, editor, predictor, waiters
+        )
         yield
-        await run_in_threadpool(delivery.stop)
-        predictor.stop()
-        catalog.database.engine.dispose()
+        predictor.models.stop()
+        for part in (delivery, predictor, lookups):
+            await run_in_threadpool(part.stop)
+        database.engine.dispose()
 
     app = FastAPI(
         title="kshot",
@@ -43,8 +55,30 @@ def create_app(settings: Settings, host: str = "127.0.0.1") -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.settings, app.state.host = settings, host
     problems.install(app)
-    for routes in (tasks, predictions, examples, initializations, health):
+    for routes in (predictions, tasks, examples, initializations, health):
         app.include_router(routes.router)
+    app.add_middleware(Tracing)
+    if settings.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Location", "Retry-After", "X-Request-ID"],
+        )
+    describe_keys(app)
     return app
+
+
+def describe_keys(app: FastAPI) -> None:
+    """The routes' guard checks keys, which FastAPI can't see from their signatures."""
+    generate = app.openapi
+
+    def with_keys() -> dict[str, object]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}, {}]
+        return document
+
+    app.openapi = with_keys  # type: ignore[method-assign]

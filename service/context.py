@@ -1,63 +1,77 @@
-"""What routes are given: the running service's parts, and a request's common parameters."""
+"""What happens before every `/v1` route, and what routes are given."""
 
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, cast
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request
+from fastapi import APIRouter, Header, Path, Query, Request, Response
+from fastapi.routing import APIRoute
 
-from service.bodies import BodyRoute
+from service.access import Access
+from service.admission import Admission
+from service.bodies import Parsed, limited, read_body
 from service.editing import Editor
+from service.lookups import Lookups
 from service.prediction import Predictor
 from service.problems import DOCUMENTED
 from service.values import ID
 from service.waiting import Waiters
 from store.database import Database
 from store.settings import Settings
-from store.tables import DEFAULT_TENANT
-
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass(frozen=True)
 class Service:
     settings: Settings
     database: Database
+    lookups: Lookups
+    access: Access
+    admission: Admission
     editor: Editor
     predictor: Predictor
     waiters: Waiters
 
 
-async def running_service(request: Request) -> Service:
+def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
-async def tenant_of(request: Request) -> str:
-    """Web pages from elsewhere can reach a local port through a browser, so they are refused."""
-    origin = request.headers.get("origin")
-    if origin and origin.partition("://")[2] != request.headers.get("host"):
-        raise HTTPException(403, "requests from pages of another Origin are refused")
-    if request.app.state.host in LOOPBACK and request.url.hostname not in LOOPBACK:
-        raise HTTPException(403, "on loopback, the Host header must be localhost or 127.0.0.1")
-    return DEFAULT_TENANT
+def caller(request: Request) -> tuple[Service, str]:
+    """The service and the tenant. As FastAPI dependencies, they would cost more than a lookup."""
+    return service_of(request), request.state.tenant
 
 
-async def seconds_to_wait(
-    request: Request,
-    wait: Annotated[
-        float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for adaptation.")
-    ] = 0,
-) -> float:
-    return float(min(wait, request.app.state.settings.max_wait_seconds))
+class GuardedRoute(APIRoute):
+    """Checks the key and the load before it reads a byte of the body."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        schema = self.body_field and cast(Any, self.body_field.field_info.annotation)
+
+        async def guarded(request: Request) -> Response:
+            service = service_of(request)
+            tenant = await service.access.tenant_of(request, self.name == "predict")
+            request.state.tenant = tenant
+            with service.admission.admitted(tenant) as reserve:
+                if schema:
+                    most = service.settings.max_body_bytes
+                    body = await read_body(
+                        limited(request, most, reserve), schema, service.settings
+                    )
+                    request = Parsed(request, body)
+                return await handle(request)
+
+        return guarded
 
 
 def router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/v1", tags=[tag], route_class=BodyRoute, responses=DOCUMENTED)
+    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute, responses=DOCUMENTED)
 
 
-Running = Annotated[Service, Depends(running_service)]
-Tenant = Annotated[str, Depends(tenant_of)]
-Wait = Annotated[float, Depends(seconds_to_wait)]
+Wait = Annotated[
+    float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for adaptation.")
+]
 PathId = Annotated[str, Path(pattern=ID)]
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

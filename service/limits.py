@@ -1,10 +1,9 @@
 """The stated limits on what a request holds."""
 
-from collections.abc import Iterable
-
 from models.errors import InputError
-from models.examples import Input, each
 from store.settings import Settings
+
+MOST_FIELDS = 100
 
 
 def at_most(count: int, most: int, things: str, place: str) -> None:
@@ -12,11 +11,29 @@ def at_most(count: int, most: int, things: str, place: str) -> None:
         raise InputError(f"{count:,} {things} are more than the limit of {most:,}", place)
 
 
-def check_sizes(inputs: Iterable[Input], settings: Settings, place: str) -> None:
-    def check(value: Input) -> None:
-        if isinstance(value, str):
-            at_most(len(value), settings.max_text_length, "characters", "text")
-        elif not isinstance(value, bytes):
-            at_most(len(value), settings.max_features, "values", "features")
-
-    each(check, inputs, place)
+def check_counts(document: object, settings: Settings) -> None:
+    """On the plain JSON, so that a body far past a limit is refused before it is gone through."""
+    limits = {
+        "support": (settings.max_examples, "examples"),
+        "inputs": (settings.max_queries, "queries"),
+        "descriptions": (settings.max_classes, "labels"),
+        "labels": (settings.max_classes, "labels"),
+    }
+    if not isinstance(document, dict):
+        return
+    at_most(len(document), MOST_FIELDS, "fields", "body")
+    for field, (most, things) in limits.items():
+        if isinstance(items := document.get(field), list | dict):
+            at_most(len(items), most, things, field)
+    for field in ("support", "inputs"):
+        for index, item in enumerate(
+            items if isinstance(items := document.get(field), list) else ()
+        ):
+            if isinstance(item, dict):
+                at_most(len(item), MOST_FIELDS, "fields", f"{field}[{index}]")
+                if isinstance(row := item.get("features"), list | dict):
+                    at_most(len(row), settings.max_features, "values", f"{field}[{index}].features")
+                if isinstance(text := item.get("text"), str):
+                    at_most(
+                        len(text), settings.max_text_length, "characters", f"{field}[{index}].text"
+                    )

@@ -1,18 +1,19 @@
 """Every error as `application/problem+json` (RFC 9457). None quotes the request's body."""
 
-import logging
 from http import HTTPStatus
 from typing import Any
 
+import structlog
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from sqlalchemy import exc
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from models.errors import EncoderUnavailableError, InputError
-from store.errors import ConflictError, GoneError, KeyReusedError, NotFoundError
+from models.errors import InputError, KshotError
+from store.errors import BusyError, ConflictError, GoneError, KeyReusedError, NotFoundError
 
 MEDIA_TYPE = "application/problem+json"
 MOST_CAUSES = 3
@@ -23,10 +24,11 @@ STATUSES: dict[type[Exception], int] = {
     GoneError: 410,
     InputError: 422,
     KeyReusedError: 422,
-    EncoderUnavailableError: 503,
+    BusyError: 429,
+    KshotError: 503,  # An encoder or an operator's network can't be loaded.
 }
 
-log = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 
 class Problem(BaseModel):
@@ -50,8 +52,6 @@ def problem(status: int, detail: str, headers: Any = None) -> JSONResponse:
 
 def cause(error: dict[str, Any]) -> str:
     """`support[3].image: …` from one of pydantic's errors."""
-    if error["type"] == "json_invalid":
-        return f"the body is not JSON: {error['ctx']['error']} at character {error['loc'][-1]}"
     steps = [f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in error["loc"][1:]]
     place = "".join(steps).lstrip(".") or error["loc"][0]
     if isinstance(inner := error.get("ctx", {}).get("error"), InputError):
@@ -61,8 +61,8 @@ def cause(error: dict[str, Any]) -> str:
 
 def install(app: FastAPI) -> None:
     async def known(request: Request, error: Exception) -> JSONResponse:
-        status = STATUSES[type(error)]
-        return problem(status, str(error), RETRY if status == 503 else None)
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        return problem(status, str(error), RETRY if status in (429, 503) else None)
 
     for kind in STATUSES:
         app.add_exception_handler(kind, known)
@@ -75,12 +75,17 @@ def install(app: FastAPI) -> None:
     async def refused(request: Request, error: HTTPException) -> JSONResponse:
         return problem(error.status_code, error.detail, error.headers)
 
+    @app.exception_handler(ClientDisconnect)
+    async def left(request: Request, error: ClientDisconnect) -> JSONResponse:
+        return problem(400, "the body was cut short")
+
+    @app.exception_handler(exc.IntegrityError)
+    async def overtaken(request: Request, error: Exception) -> JSONResponse:
+        return problem(409, "another request changed what this one uses; try again", RETRY)
+
     @app.exception_handler(exc.OperationalError)
+    @app.exception_handler(exc.InterfaceError)
     @app.exception_handler(exc.TimeoutError)
     async def unavailable(request: Request, error: Exception) -> JSONResponse:
-        log.warning("the database is unavailable: %s", getattr(error, "orig", error))
-        return problem(503, "the database is unavailable; try again", RETRY)
-
-    @app.exception_handler(Exception)
-    async def unexpected(request: Request, error: Exception) -> JSONResponse:
-        return problem(500, "something went wrong; the service's log has the details")
+        log.warning("the database is unavailable", cause=str(getattr(error, "orig", error)))
+        return problem(503, "the database is unavailable or full; try again", RETRY)

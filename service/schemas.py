@@ -1,6 +1,6 @@
 """The bodies of requests and replies."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -62,7 +62,7 @@ class ExamplesBody(Body):
     model_config = shown({"support": [{"text": "I want my money back", "label": "billing"}]})
 
     support: list[ExampleBody] = Field(fail_fast=True)
-    descriptions: dict[values.Text, values.Text] = Field(
+    descriptions: dict[values.Text, values.Description] = Field(
         default={}, description="What labels of a text task mean, where they are codes."
     )
 
@@ -84,6 +84,9 @@ class TaskBody(ExamplesBody):
     initialization: values.Reference | None = Field(
         default=None, description="By default `text`, `image` or `tabular`, by the kind of input."
     )
+    ttl_seconds: values.Seconds | None = Field(
+        default=None, description="Erase it after this long."
+    )
 
 
 class PatchBody(Body):
@@ -91,6 +94,7 @@ class PatchBody(Body):
 
     labels: dict[values.Text, values.LabelValue] = Field(default={}, description="Old to new.")
     initialization: values.Reference | None = None
+    ttl_seconds: values.Seconds | None = Field(default=None, description="From now; null for ever.")
 
 
 class QueriesBody(Body):
@@ -117,12 +121,12 @@ class TaskReply(BaseModel):
     warnings: list[str]
     error: str | None = None
     created_at: datetime
+    expires_at: datetime | None
     timings: dict[str, float] = {}
 
     @classmethod
     def of(cls, task: Row) -> "TaskReply":
-        created = {"created_at": datetime.fromtimestamp(task.created_at, UTC)}
-        return cls(**task._asdict() | task.summary | (task.outcome or {}) | created)
+        return cls(**task._asdict() | task.summary | (task.outcome or {}))
 
 
 class ExampleReply(BaseModel):

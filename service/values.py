@@ -49,6 +49,8 @@ def read_label(value: Any) -> Label:
 
 
 def read_picture(value: Any) -> bytes:
+    if isinstance(value, bytes):  # A form's file.
+        return value
     if isinstance(value, str) and value.isascii():
         encoded = re.sub(r"(?i)^\s*data:[^,]*,", "", value, count=1).encode()
         digits = encoded.translate(TO_STANDARD, b" \t\r\n").rstrip(b"=")
@@ -77,6 +79,8 @@ def read_features(value: Any) -> Row:
 
 
 Text = Annotated[str, AfterValidator(check_text)]
+Description = Annotated[str, Field(max_length=10_000), AfterValidator(check_text)]
+Seconds = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 Id = Annotated[str, Field(pattern=ID)]
 Reference = Annotated[str, Field(pattern=REFERENCE)]
 Number = Annotated[float, PlainValidator(read_number), WithJsonSchema({"type": "number"})]

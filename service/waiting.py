@@ -2,11 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
-
-from starlette.concurrency import run_in_threadpool
 
 State = TypeVar("State")
 REREAD_SECONDS = 1.0
@@ -14,7 +12,9 @@ REREAD_SECONDS = 1.0
 
 
 class Waiters:
-    def __init__(self) -> None:
+    def __init__(self, most_seconds: float) -> None:
+        self._most_seconds = most_seconds
+        self._dismissed = False
         self._loop = asyncio.get_running_loop()
         self._events: dict[str, set[asyncio.Event]] = defaultdict(set)
 
@@ -22,22 +22,32 @@ class Waiters:
         """From any thread."""
         self._loop.call_soon_threadsafe(self._wake, topic)
 
+    def dismiss(self) -> None:
+        """Nobody waits from now on."""
+        self._dismissed = True
+        for topic in self._events:
+            self._wake(topic)
+
     def _wake(self, topic: str) -> None:
         for event in self._events.get(topic, ()):
             event.set()
 
     async def until(
-        self, topic: str, read: Callable[[], State], done: Callable[[State], bool], seconds: float
+        self,
+        topic: str,
+        read: Callable[[], Awaitable[State]],
+        done: Callable[[State], bool],
+        seconds: float,
     ) -> State:
-        """What the blocking `read` gives once that is `done`, or when the time is up."""
-        deadline, event = self._loop.time() + seconds, asyncio.Event()
+        """What `read` gives once that is `done`, or when the time is up."""
+        deadline, event = self._loop.time() + min(seconds, self._most_seconds), asyncio.Event()
         self._events[topic].add(event)
         try:
             while True:
                 event.clear()
-                state = await run_in_threadpool(read)
+                state = await read()
                 left = deadline - self._loop.time()
-                if done(state) or left <= 0:
+                if done(state) or left <= 0 or self._dismissed:
                     return state
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(left, REREAD_SECONDS)):

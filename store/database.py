@@ -10,11 +10,15 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.util import CommandError
 
+from store.errors import StoreError
 from store.settings import Settings
 
 Row = sa.Row[*tuple[Any, ...]]
 PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+# A server that vanishes without closing its connections is given up on after about 20 s.
+POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
 
 
 def hold(connection: sa.Connection, *name: str) -> None:
@@ -37,11 +41,14 @@ class Database:
         self.sqlite = url.get_backend_name() == "sqlite"
         self.engine = sa.create_engine(
             url if self.sqlite else url.set(drivername="postgresql+psycopg"),
-            connect_args={"timeout": 30} if self.sqlite else {"connect_timeout": 5},
+            connect_args={"timeout": 30} if self.sqlite else POSTGRESQL_OPTIONS,
             pool_pre_ping=not self.sqlite,
             pool_size=10,
             hide_parameters=True,
         )
+        self._reader = self.engine
+        if not self.sqlite:
+            self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         # Threads queue here, since SQLite's own waiting is a sleep.
         self._writer = threading.Lock()
         if self.sqlite:
@@ -54,18 +61,28 @@ class Database:
             connection.execute(f"PRAGMA {pragma}")
 
     def read(self) -> sa.Connection:
-        return self.engine.connect()
+        """Each statement sees the database as it is when that statement starts."""
+        return self._reader.connect()
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """A transaction that is durable once the block has ended."""
+    def write(self, durable: bool = True) -> Iterator[sa.Connection]:
+        """A transaction. One that isn't `durable` may be undone, whole, by a power cut."""
         if not self.sqlite:
             with self.engine.begin() as connection:
+                if not durable:
+                    connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
                 yield connection
             return
         with self._writer, self.engine.begin() as connection:
+            connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    def scrub(self) -> None:
+        """Deleted rows are overwritten in SQLite's file, but its log keeps copies until this."""
+        if self.sqlite:
+            with self._writer, self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def migrate(self) -> None:
         config = Config()
@@ -74,8 +91,7 @@ class Database:
         with self.write() as connection:
             hold(connection, "migrations")
             config.attributes["connection"] = connection
-            command.upgrade(config, "head")
-
-    def ping(self) -> None:
-        with self.read() as connection:
-            connection.execute(sa.select(1))
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise StoreError(f"the database is from a newer kshot ({error})") from error

@@ -19,3 +19,7 @@ class GoneError(StoreError):
 
 class KeyReusedError(StoreError):
     """An idempotency key came again with another request."""
+
+
+class BusyError(StoreError):
+    """The tenant has too much work waiting. Trying again later may work."""

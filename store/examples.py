@@ -1,13 +1,23 @@
-"""A task's examples as they were sent, and their embeddings."""
+"""A task's examples as they were sent."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from store.tables import embeddings
+from store.database import Row
 from store.tables import examples as table
+from store.tables import tasks
+
+FIELDS = table.c.id, table.c.digest, table.c.label, table.c.target
+OF_VERSION = (
+    sa.select(*FIELDS, table.c.content, table.c.pk)
+    .join_from(table, tasks)
+    .where(tasks.c.pk == sa.bindparam("task"), tasks.c.version == sa.bindparam("version"))
+    .order_by(table.c.pk)
+)
+INSERT = table.insert()
 
 
 class StoredExample(NamedTuple):
@@ -25,7 +35,7 @@ def add(connection: sa.Connection, task_pk: int, examples: Sequence[StoredExampl
         | {"label": None if e.label is None else json.dumps(e.label), "content": e.content}
         for e in examples
     ]
-    connection.execute(table.insert(), rows)
+    connection.execute(INSERT, rows)
 
 
 def read(
@@ -37,12 +47,26 @@ def read(
 ) -> list[StoredExample]:
     """In the order that they were added."""
     body = table.c.content if content else sa.literal(b"", sa.LargeBinary)
-    query = sa.select(table.c.id, table.c.digest, table.c.label, table.c.target, body, table.c.pk)
-    query = query.where(table.c.task_pk == task_pk, table.c.pk > after).order_by(table.c.pk)
+    query = sa.select(*FIELDS, body, table.c.pk).order_by(table.c.pk).limit(limit)
+    return decoded(connection.execute(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
+
+
+def of_version(connection: sa.Connection, task_pk: int, version: int) -> list[StoredExample]:
+    """None at all if `version` is no longer the task's newest."""
+    return decoded(connection.execute(OF_VERSION, {"task": task_pk, "version": version}))
+
+
+def decoded(rows: Iterable[Row]) -> list[StoredExample]:
     return [
-        StoredExample(id, digest, label and json.loads(label), *rest)
-        for id, digest, label, *rest in connection.execute(query.limit(limit))
+        StoredExample(id, digest, label and json.loads(label), target, content, pk)
+        for id, digest, label, target, content, pk in rows
     ]
+
+
+def contents(connection: sa.Connection, pks: Sequence[int]) -> dict[str, bytes]:
+    """These examples' inputs, by their digests."""
+    rows = connection.execute(sa.select(table.c.digest, table.c.content).where(table.c.pk.in_(pks)))
+    return {row.digest: row.content for row in rows}
 
 
 def remove(connection: sa.Connection, task_pk: int, id: str | None = None) -> None:
@@ -54,29 +78,3 @@ def remove(connection: sa.Connection, task_pk: int, id: str | None = None) -> No
 def relabel(connection: sa.Connection, examples: Sequence[StoredExample]) -> None:
     query = table.update().where(table.c.pk == sa.bindparam("row"))
     connection.execute(query, [{"row": e.pk, "label": json.dumps(e.label)} for e in examples])
-
-
-def read_embeddings(connection: sa.Connection, task_pk: int, encoder: str) -> dict[str, bytes]:
-    query = sa.select(embeddings.c.digest, embeddings.c.content)
-    rows = connection.execute(query.filter_by(task_pk=task_pk, encoder=encoder))
-    return {row.digest: row.content for row in rows}
-
-
-def keep_embeddings(
-    connection: sa.Connection,
-    task_pk: int,
-    encoder: str,
-    new: Mapping[str, bytes],
-    used: Collection[str],
-) -> None:
-    """Store the `new` ones, and erase all that the task has no `used` digest for."""
-    mine = embeddings.c.task_pk == task_pk
-    stored = connection.execute(
-        sa.select(embeddings.c.encoder, embeddings.c.digest).where(mine)
-    ).all()
-    if stale := [{"e": e, "d": d} for e, d in stored if e != encoder or d not in used or d in new]:
-        that = embeddings.c.encoder == sa.bindparam("e"), embeddings.c.digest == sa.bindparam("d")
-        connection.execute(embeddings.delete().where(mine, *that), stale)
-    if new:
-        rows = [{"digest": digest, "content": content} for digest, content in new.items()]
-        connection.execute(embeddings.insert().values(task_pk=task_pk, encoder=encoder), rows)

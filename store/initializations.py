@@ -6,17 +6,25 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from store import tenants
 from store.database import Row, hold
 from store.errors import ConflictError, NotFoundError
 from store.tables import initializations as table
-from store.tables import tasks, tenants, versions
+from store.tables import tasks, versions
 
 SUMMARY = (table.c.pk, table.c.tenant, table.c.name, table.c.version)
 PRECEDENCE = (table.c.tenant.is_(None), table.c.registered_at.desc())
 
 
-def visible(tenant: str | None) -> sa.ColumnElement[bool]:
+def visible(tenant: object) -> sa.ColumnElement[bool]:
     return sa.or_(table.c.tenant == tenant, table.c.tenant.is_(None))
+
+
+VERSIONS = (
+    sa.select(*SUMMARY)
+    .where(visible(sa.bindparam("tenant")), table.c.name == sa.bindparam("name"))
+    .order_by(*PRECEDENCE)
+)
 
 
 def named(reference: str) -> sa.ColumnElement[bool]:
@@ -34,8 +42,8 @@ def add(
 ) -> None:
     """Store it unless it is there. If it is, `promote` points its name back to it."""
     hold(connection, "initializations")
-    if tenant and not connection.scalar(sa.select(tenants).where(tenants.c.name == tenant)):
-        connection.execute(tenants.insert().values(name=tenant))
+    if tenant is not None:
+        tenants.ensure(connection, tenant)
     same = sa.and_(
         table.c.tenant == tenant, table.c.name == card["name"], table.c.version == version
     )
@@ -48,10 +56,11 @@ def add(
 
 def find(connection: sa.Connection, tenant: str | None, reference: str) -> Row:
     """By `name` or `name@version`. The tenant's own shadows a shared one."""
-    query = sa.select(*SUMMARY).where(visible(tenant), named(reference)).order_by(*PRECEDENCE)
-    if (row := connection.execute(query.limit(1)).first()) is None:
-        raise NotFoundError("there is no such initialization")
-    return row
+    name, _, version = reference.partition("@")
+    for row in connection.execute(VERSIONS, {"tenant": tenant, "name": name}).all():
+        if version in ("", row.version):
+            return row
+    raise NotFoundError("there is no such initialization")
 
 
 def card(connection: sa.Connection, pk: int) -> dict[str, Any]:

@@ -13,33 +13,41 @@ import sqlalchemy as sa
 from store import versions
 from store.database import Row
 from store.tables import tasks
-from store.tasks import RESEND_SECONDS
+from store.turns import WAITING, next_turn
 
 MOST_TASKS = 64
-MOST_EXAMPLES = 1024
 MOST_CRASHES = 3
 MOST_RESTARTS = 20
-MOST_RESENT = 100
 
-QUEUED = sa.select(tasks).where(tasks.c.status == "queued").order_by(tasks.c.queued_at)
-FREE = QUEUED.with_for_update(skip_locked=True)
+NEXT = sa.select(tasks).where(WAITING).order_by(tasks.c.turn).limit(MOST_TASKS)
+NEXT = NEXT.with_for_update(skip_locked=True)
+CLAIMED = tasks.update().where(tasks.c.pk.in_(sa.bindparam("pks", expanding=True)))
+HELD = tasks.update().where(
+    tasks.c.pk == sa.bindparam("task"), tasks.c.lease == sa.bindparam("held")
+)
+OLDER = tasks.update().where(
+    tasks.c.pk == sa.bindparam("task"),
+    sa.func.coalesce(tasks.c.ready_version, 0) < sa.bindparam("newer"),
+)
 
 
-def claim(connection: sa.Connection, pk: int | None, lease: str, seconds: float) -> list[Row]:
-    """The task `pk`, or else the oldest, with others that can be adapted in its batch."""
-    wanted = FREE if pk is None else QUEUED.where(tasks.c.pk == pk).with_for_update()
-    first = connection.execute(wanted.limit(1)).first()
-    if first is None:
+def claim(connection: sa.Connection, lease: str, seconds: float, effort: float) -> list[Row]:
+    """The task whose turn it is, and those of the next that fit in its batch of this `effort`."""
+    waiting = connection.execute(NEXT).all()
+    if not waiting:
         return []
-    batch, room = [first], MOST_EXAMPLES - first.example_count
-    if not first.alone:
-        mates = FREE.filter_by(initialization_pk=first.initialization_pk, alone=False)
-        for task in connection.execute(mates.where(tasks.c.pk != first.pk).limit(MOST_TASKS - 1)):
-            if task.example_count <= room:
-                batch.append(task)
-                room -= task.example_count
+    first, *others = waiting
+    batch, room = [first], effort - first.effort
+    for task in [] if first.alone else others:
+        if (
+            task.initialization_pk == first.initialization_pk
+            and task.effort <= room
+            and not task.alone
+        ):
+            batch.append(task)
+            room -= task.effort
     running = {"status": "running", "lease": lease, "due_at": time.time() + seconds}
-    connection.execute(tasks.update().where(tasks.c.pk.in_([t.pk for t in batch])), running)
+    connection.execute(CLAIMED, running | {"pks": [task.pk for task in batch]})
     return batch
 
 
@@ -50,9 +58,15 @@ def renew(connection: sa.Connection, lease: str, seconds: float) -> None:
     )
 
 
+def give_way(connection: sa.Connection, task: Row, lease: str, effort: float) -> bool:
+    """Queue a partly done task behind the others. False if the lease is void."""
+    state, _ = next_turn(connection, task.tenant, effort)
+    return connection.execute(HELD, state | {"task": task.pk, "held": lease}).rowcount == 1
+
+
 def settle(connection: sa.Connection, pk: int, lease: str, status: str, outcome: Any) -> None:
     values = {"status": status, "outcome": outcome, "lease": None, "due_at": None}
-    connection.execute(tasks.update().where(tasks.c.pk == pk, tasks.c.lease == lease), values)
+    connection.execute(HELD, values | {"task": pk, "held": lease})
 
 
 def succeed(
@@ -63,9 +77,8 @@ def succeed(
     After an edit the result still serves until the next is ready, so steady edits can't keep a
     task from ever answering. Returns whether it was stored.
     """
-    older = sa.func.coalesce(tasks.c.ready_version, 0) < task.version
-    serve = tasks.update().where(tasks.c.pk == task.pk, older).values(ready_version=task.version)
-    stored = connection.execute(serve).rowcount == 1
+    serve = {"task": task.pk, "newer": task.version, "ready_version": task.version}
+    stored = connection.execute(OLDER, serve).rowcount == 1
     if stored:
         versions.add(connection, task, weights, kept)
     settle(connection, task.pk, lease, "ready", outcome)
@@ -78,30 +91,27 @@ def release(connection: sa.Connection, lease: str | None, crashed: bool = False)
     return take_back(connection, held, crashed)
 
 
+def release_lapsed(connection: sa.Connection) -> Sequence[Row]:
+    return take_back(connection, tasks.c.due_at <= time.time(), crashed=False)
+
+
 def take_back(
     connection: sa.Connection, which: sa.ColumnElement[bool], crashed: bool
 ) -> Sequence[Row]:
     """Each runs alone next, as only then can a crash be laid at its door."""
     lost = connection.execute(sa.select(tasks).where(which).with_for_update(skip_locked=True)).all()
     for task in lost:
-        crashes = task.crashes + (crashed and (task.alone or len(lost) == 1))
+        crashes = task.crashes + (crashed and task.alone)
         restarts = task.restarts + (not crashed)
         if crashes >= MOST_CRASHES or restarts >= MOST_RESTARTS:
             error = f"the worker died or ran out of time on this task {crashes + restarts} times"
             settle(connection, task.pk, task.lease, "failed", {"error": error})
             continue
-        again = {"status": "queued", "lease": None, "alone": True, "due_at": time.time()}
-        counts = {"crashes": crashes, "restarts": restarts}
-        connection.execute(tasks.update().where(tasks.c.pk == task.pk), again | counts)
+        state, _ = next_turn(connection, task.tenant, task.effort)
+        state |= {"alone": True, "crashes": crashes, "restarts": restarts}
+        connection.execute(tasks.update().where(tasks.c.pk == task.pk), state)
     return lost
 
 
-def sweep(connection: sa.Connection) -> Sequence[int]:
-    """Take back lapsed leases, and give the tasks whose messages may have been lost."""
-    take_back(connection, (tasks.c.status == "running") & (tasks.c.due_at <= time.time()), False)
-    overdue = FREE.with_only_columns(tasks.c.pk).where(tasks.c.due_at <= time.time())
-    pks = connection.scalars(overdue.limit(MOST_RESENT)).all()
-    if pks:
-        later = {"due_at": time.time() + RESEND_SECONDS}
-        connection.execute(tasks.update().where(tasks.c.pk.in_(pks)), later)
-    return pks
+def depth(connection: sa.Connection, status: str = "queued") -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(tasks.c.status == status)) or 0

@@ -1,7 +1,7 @@
 """The `KSHOT_*` environment variables."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -21,6 +21,10 @@ class Settings(BaseSettings):
     preload: str = ""
     """Initializations, separated by commas, whose encoders load at start."""
 
+    cors_origins: str = ""
+    """Origins, separated by commas, whose pages may call the API."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
     cache_bytes: PositiveInt = 512 * MEBIBYTE
     lease_seconds: PositiveFloat = 15
     job_seconds: PositiveFloat = 1800
@@ -33,6 +37,12 @@ class Settings(BaseSettings):
     max_text_length: PositiveInt = 100_000
     max_features: PositiveInt = 4_096
     max_wait_seconds: PositiveFloat = 300
+    max_queued_tasks: PositiveInt = 1_000
+    max_open_requests: PositiveInt = 256
+
+    @property
+    def origins(self) -> list[str]:
+        return [origin.rstrip("/") for origin in self.cors_origins.replace(",", " ").split()]
 
     @classmethod
     def overridden(cls, **values: Any) -> "Settings":

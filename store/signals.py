@@ -1,15 +1,15 @@
 """Word that a task has changed. Signals only make things prompt: losing one loses nothing."""
 
-import logging
 import threading
 from collections.abc import Callable
 
 import redis
+import structlog
 
 CHANNEL = "kshot:tasks"
 Listener = Callable[[str], None]
 
-log = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 
 def topic(tenant: str, id: str) -> str:
@@ -26,13 +26,13 @@ class RedisSignals:
         try:
             self.redis.publish(CHANNEL, topic)
         except redis.RedisError as error:
-            log.warning("a signal was not sent: %s", error)
+            log.warning("a signal was not sent", error=type(error).__name__)
 
     def listen(self, listener: Listener, stop: threading.Event) -> None:
         """One subscription for the whole process, renewed until `stop`."""
         while not stop.is_set():
             try:
-                with self.redis.pubsub(ignore_subscribe_messages=True) as subscription:  # type: ignore[no-untyped-call]
+                with self.redis.pubsub(ignore_subscribe_messages=True) as subscription:
                     subscription.subscribe(CHANNEL)
                     while not stop.is_set():
                         if message := subscription.get_message(timeout=0.5):

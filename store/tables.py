@@ -32,6 +32,17 @@ def of_initialization() -> sa.Column[Any]:
 
 tenants = sa.Table("tenants", metadata, sa.Column("name", sa.Text, primary_key=True))
 
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    required("tenant", sa.Text, sa.ForeignKey("tenants.name")),
+    required("digest", sa.Text, unique=True),
+    required("predict_only", sa.Boolean),
+    required("created_at", sa.Double),
+    sa.Column("revoked_at", sa.Double),
+)
+
 initializations = sa.Table(
     "initializations",
     metadata,
@@ -61,13 +72,17 @@ tasks = sa.Table(
     required("created_at", sa.Double),
     required("queued_at", sa.Double),
     sa.Column("lease", sa.Text, index=True),
-    sa.Column("due_at", sa.Double, index=True),  # When to look into it, if not yet finished.
+    sa.Column("due_at", sa.Double, index=True),  # When the lease lapses.
+    sa.Column("expires_at", sa.Double, index=True),
+    required("effort", sa.Double),  # Still to be spent on the newest version.
+    required("turn", sa.Double),
     required("alone", sa.Boolean),
     required("crashes", sa.Integer),
     required("restarts", sa.Integer),
     sa.UniqueConstraint("tenant", "id"),
     sa.Index("ix_tasks_listing", "tenant", "pk"),
-    sa.Index("ix_tasks_queue", "status", "queued_at"),
+    sa.Index("ix_tasks_queue", "status", "turn"),
+    sa.Index("ix_tasks_backlog", "status", "tenant", "turn"),
     sqlite_autoincrement=True,
 )
 

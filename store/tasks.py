@@ -7,23 +7,26 @@ from typing import Any
 import sqlalchemy as sa
 
 from store.database import Row, hold
-from store.errors import KeyReusedError, NotFoundError
+from store.errors import BusyError, KeyReusedError, NotFoundError
 from store.tables import initializations, requests, tasks
+from store.turns import next_turn
 
-RESEND_SECONDS = 5
-"""A task that is still queued after this long has its message sent again."""
+MOST_EXPIRED = 200
 
 DESCRIBED = sa.select(
     tasks, (initializations.c.name + "@" + initializations.c.version).label("initialization")
 ).join_from(tasks, initializations)
 BY_ID = DESCRIBED.where(tasks.c.tenant == sa.bindparam("tenant"), tasks.c.id == sa.bindparam("id"))
+INSERT = tasks.insert().returning(tasks.c.pk)
 
 
-def queued() -> dict[str, Any]:
-    """The state of a task that starts afresh."""
-    now = time.time()
-    fresh = {"lease": None, "outcome": None, "alone": False, "crashes": 0, "restarts": 0}
-    return fresh | {"status": "queued", "queued_at": now, "due_at": now + RESEND_SECONDS}
+def queued(connection: sa.Connection, tenant: str, effort: float, most: int) -> dict[str, Any]:
+    """The state of a task that starts afresh, if its tenant has fewer than `most` waiting."""
+    state, waiting = next_turn(connection, tenant, effort)
+    if waiting >= most:
+        raise BusyError(f"{waiting:,} of your tasks are waiting, which is the limit; try again")
+    fresh = {"outcome": None, "alone": False, "crashes": 0, "restarts": 0}
+    return state | fresh | {"queued_at": time.time()}
 
 
 def find(connection: sa.Connection, tenant: str, id: str, lock: bool = False) -> Row | None:
@@ -47,14 +50,20 @@ def page(connection: sa.Connection, tenant: str, before: int | None, limit: int)
     return connection.execute(query.where(tasks.c.pk < before) if before else query).all()
 
 
-def create(connection: sa.Connection, tenant: str, id: str, **values: Any) -> int:
-    row = queued() | values | {"tenant": tenant, "id": id, "version": 1, "created_at": time.time()}
-    pk: int = connection.execute(tasks.insert().returning(tasks.c.pk), row).scalar_one()
+def create(connection: sa.Connection, tenant: str, id: str, values: dict[str, Any]) -> int:
+    row = values | {"tenant": tenant, "id": id, "version": 1, "created_at": time.time()}
+    pk: int = connection.execute(INSERT, row).scalar_one()
     return pk
 
 
-def requeue(connection: sa.Connection, pk: int, **values: Any) -> None:
-    connection.execute(tasks.update().where(tasks.c.pk == pk), queued() | values)
+def update(connection: sa.Connection, pk: int, values: dict[str, Any]) -> None:
+    connection.execute(tasks.update().where(tasks.c.pk == pk), values)
+
+
+def delete_expired(connection: sa.Connection) -> int:
+    expired = sa.select(tasks.c.pk).where(tasks.c.expires_at <= time.time()).limit(MOST_EXPIRED)
+    expired = expired.with_for_update(skip_locked=True)
+    return connection.execute(tasks.delete().where(tasks.c.pk.in_(expired))).rowcount
 
 
 def delete(connection: sa.Connection, pk: int) -> None:

@@ -1,11 +1,15 @@
 """A task's adapted weights, by version."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sa
 
 from store.database import Row
 from store.errors import GoneError, NotFoundError
 from store.tables import tasks, versions
 
+MOST_PARAMETERS = 5000
+INSERT = versions.insert()
 WANTED = sa.func.coalesce(sa.bindparam("number", type_=sa.Integer), tasks.c.ready_version)
 SERVING = (
     sa.select(tasks.c.status, tasks.c.version, versions.c.pk, versions.c.number)
@@ -27,6 +31,14 @@ def serving(connection: sa.Connection, tenant: str, id: str, number: int | None)
     return row
 
 
+def existing(connection: sa.Connection, pks: Sequence[int]) -> set[int]:
+    found: set[int] = set()
+    for start in range(0, len(pks), MOST_PARAMETERS):
+        among = versions.c.pk.in_(pks[start : start + MOST_PARAMETERS])
+        found.update(connection.scalars(sa.select(versions.c.pk).where(among)))
+    return found
+
+
 def weights(connection: sa.Connection, pk: int) -> Row:
     query = sa.select(versions.c.initialization_pk, versions.c.content).where(versions.c.pk == pk)
     if (row := connection.execute(query).first()) is None:
@@ -37,7 +49,7 @@ def weights(connection: sa.Connection, pk: int) -> Row:
 def add(connection: sa.Connection, task: Row, content: bytes, kept: int) -> None:
     """Store `task.version`, and prune all but the `kept` newest."""
     row = {"task_pk": task.pk, "number": task.version, "initialization_pk": task.initialization_pk}
-    connection.execute(versions.insert(), row | {"content": content})
+    connection.execute(INSERT, row | {"content": content})
     if task.version > kept:
         mine = versions.c.task_pk == task.pk
         newest = sa.select(versions.c.pk).where(mine).order_by(versions.c.number.desc()).limit(kept)

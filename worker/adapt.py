@@ -1,31 +1,34 @@
 """The job: claim waiting tasks, adapt them as one batch, and store each result."""
 
-import logging
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-import safetensors.torch
-from sqlalchemy.exc import SQLAlchemyError
+import structlog
 
 from models.adaptation import Task, adapt
 from models.adapted import AdaptedModel
 from models.card import Json
-from models.errors import KshotError
+from models.encoders.pretrained import PretrainedEncoder
+from models.errors import EncoderUnavailableError, KshotError
 from models.examples import Example, from_bytes
 from models.initialization import Initialization
-from store import examples, queue
+from store import embeddings, examples, queue
 from store.database import Row
 from store.examples import StoredExample
 from store.signals import topic
+from store.turns import LONGEST_TURN
+from worker import metrics
 from worker.catalog import Catalog
+from worker.leases import Renewer
 
 Result = tuple[AdaptedModel, Json | None] | str
 """A model with its quality, or why there is none."""
 
-log = logging.getLogger(__name__)
+GPU_SPEEDUP = 16
+
+log = structlog.get_logger()
 
 
 def as_example(kind: str, stored: StoredExample) -> Example:
@@ -33,12 +36,12 @@ def as_example(kind: str, stored: StoredExample) -> Example:
 
 
 def adapt_each(start: Initialization, tasks: Sequence[Task]) -> Sequence[Result]:
-    """As one batch. If that fails, in halves, so that a bad task fails alone."""
+    """As one batch. If that fails, or memory runs out, in halves: a bad task fails alone."""
     try:
         return adapt(start, tasks)
     except Exception as error:
-        if len(tasks) == 1:
-            return [reason_for(error)]
+        if len(tasks) == 1 or isinstance(error, EncoderUnavailableError):
+            return [reason_for(error)] * len(tasks)
     half = len(tasks) // 2
     return [*adapt_each(start, tasks[:half]), *adapt_each(start, tasks[half:])]
 
@@ -46,7 +49,7 @@ def adapt_each(start: Initialization, tasks: Sequence[Task]) -> Sequence[Result]
 def reason_for(error: Exception) -> str:
     if isinstance(error, KshotError):
         return str(error)
-    log.error("a task could not be adapted", exc_info=error)
+    log.error("adaptation raised", exc_info=error)
     return f"adaptation failed with {type(error).__name__}; the worker's log has the details"
 
 
@@ -55,75 +58,107 @@ class Adapter:
     catalog: Catalog
     announce: Callable[[str], None]
 
-    def run(self, pk: int | None, lease: str) -> bool:
-        """Adapt the task `pk`, or the oldest, and its batch mates. False if none was waiting."""
-        database, settings = self.catalog.database, self.catalog.settings
-        with database.write() as connection:
-            rows = queue.claim(connection, pk, lease, settings.lease_seconds)
-            # Read while the tasks are locked, so that these are the claimed version's examples.
-            supports = [examples.read(connection, row.pk) for row in rows]
-        if rows:
-            with self.renewing(lease):
-                self.adapt(rows, supports, lease)
-            for row in rows:
-                self.announce(topic(row.tenant, row.id))
-        return bool(rows)
+    @cached_property
+    def renewer(self) -> Renewer:
+        return Renewer(self.catalog.database, self.catalog.settings.lease_seconds)
 
-    def adapt(self, rows: list[Row], supports: list[list[StoredExample]], lease: str) -> None:
-        database, started = self.catalog.database, time.time()
-        start = self.catalog.load(rows[0].initialization_pk)
-        encoder = start.encoder
-        with database.read() as connection:
-            known = [
-                examples.read_embeddings(connection, row.pk, encoder.key)
-                if encoder.pretrained
-                else {}
-                for row in rows
-            ]
-        tasks = [
-            Task(
-                [as_example(start.card.kind, example) for example in support],
-                row.summary["descriptions"],
-                {digest: safetensors.torch.load(x)["x"] for digest, x in embeddings.items()},
-            )
-            for row, support, embeddings in zip(rows, supports, known, strict=True)
-        ]
-        results = adapt_each(start, tasks)
-        timings = {"adapt_seconds": round(time.time() - started, 4), "batch_size": len(rows)}
-        with database.write() as connection:
-            # In a fixed order, so that two workers can't deadlock.
-            for row, task, result, old in sorted(
-                zip(rows, tasks, results, known, strict=True), key=lambda each: each[0].pk
-            ):
+    @property
+    def effort(self) -> int:
+        """How much to take on before others get a turn."""
+        return LONGEST_TURN * (GPU_SPEEDUP if self.catalog.device.type == "cuda" else 1)
+
+    def run(self, lease: str) -> bool:
+        """Work on the tasks whose turn it is. False if none was waiting."""
+        with self.catalog.database.write(durable=False) as connection:
+            rows = queue.claim(connection, lease, self.catalog.settings.lease_seconds, self.effort)
+        if not rows:
+            return False
+        with self.renewer.holding(lease):
+            if rows[0].effort <= self.effort or not self.encode_part(rows[0], lease):
+                self.adapt(rows, lease)
+        for row in rows:
+            self.announce(topic(row.tenant, row.id))
+        return True
+
+    def encode_part(self, row: Row, lease: str) -> bool:
+        """One turn's worth of a large task's inputs. False if the rest fits in this turn."""
+        database = self.catalog.database
+        try:
+            encoder = self.catalog.load(row.initialization_pk).encoder
+            if not isinstance(encoder, PretrainedEncoder):
+                return False
+            with database.read() as connection:
+                sizes = embeddings.missing(connection, row.pk, encoder.key)
+                part = encoder.portions(list(sizes.values()), self.effort)[0]
+                if part.stop >= len(sizes):
+                    return False
+                contents = examples.contents(connection, list(sizes)[part])
+            inputs = [encoder.prepare(from_bytes(encoder.kind, c)) for c in contents.values()]
+            x = encoder.encode(inputs, self.catalog.device)
+        except KshotError:
+            return False  # Adapting meets the same error, and records it.
+        rest = sum(map(encoder.effort, list(sizes.values())[part.stop :]))
+        with database.write(durable=False) as connection:
+            if queue.give_way(connection, row, lease, max(rest, self.effort + 1)):
+                new = dict(zip(contents, map(encoder.to_bytes, x), strict=True))
+                embeddings.add(connection, row.pk, encoder.key, new)
+        return True
+
+    def adapt(self, rows: list[Row], lease: str) -> None:
+        started = time.time()
+        # In a fixed order, so that two workers can't deadlock.
+        rows = sorted(rows, key=lambda row: row.pk)
+        try:
+            start = self.catalog.load(rows[0].initialization_pk)
+        except KshotError as error:
+            self.store([(row, str(error), None) for row in rows], lease, started)
+            return
+        tasks = self.read(rows, start)
+        results = adapt_each(start, list(tasks.values())) if tasks else []
+        current = [row for row in rows if row.pk in tasks]
+        self.store(list(zip(current, results, tasks.values(), strict=True)), lease, started)
+
+    def read(self, rows: list[Row], start: Initialization) -> dict[int, Task]:
+        """By the task's key. Those edited or deleted since they were claimed are left out."""
+        encoder, tasks = start.encoder, {}
+        with self.catalog.database.read() as connection:
+            for row in rows:
+                support = examples.of_version(connection, row.pk, row.version)
+                if not support:
+                    continue
+                task = Task(
+                    [as_example(encoder.kind, e) for e in support], row.summary["descriptions"]
+                )
+                if isinstance(encoder, PretrainedEncoder):
+                    stored = embeddings.read(connection, row.pk, encoder.key)
+                    task.embeddings.update({d: encoder.from_bytes(x) for d, x in stored.items()})
+                tasks[row.pk] = task
+        return tasks
+
+    def store(
+        self, done: list[tuple[Row, Result, Task | None]], lease: str, started: float
+    ) -> None:
+        seconds, kept = time.time() - started, self.catalog.settings.kept_versions
+        timings = {"adapt_seconds": round(seconds, 4), "batch_size": len(done)}
+        with self.catalog.database.write() as connection:
+            for row, result, task in done:
                 if isinstance(result, str):
                     queue.settle(connection, row.pk, lease, "failed", {"error": result})
                     continue
-                model, quality = result
+                (model, quality), encoder = result, result[0].encoder
                 waited = {"queue_seconds": round(max(started - row.queued_at, 0), 4)}
                 outcome = {"quality": quality, "timings": timings | waited}
-                kept = self.catalog.settings.kept_versions
-                stored = queue.succeed(connection, row, lease, model.to_bytes(), outcome, kept)
-                if stored and encoder.pretrained:
-                    new = {
-                        digest: safetensors.torch.save({"x": task.embeddings[digest].clone()})
-                        for digest in task.embeddings.keys() - old.keys()
-                    }
-                    examples.keep_embeddings(connection, row.pk, encoder.key, new, task.embeddings)
-
-    @contextmanager
-    def renewing(self, lease: str) -> Iterator[None]:
-        done, seconds = threading.Event(), self.catalog.settings.lease_seconds
-
-        def renew() -> None:
-            while not done.wait(seconds / 4):
-                try:
-                    with self.catalog.database.write() as connection:
-                        queue.renew(connection, lease, seconds)
-                except SQLAlchemyError as error:
-                    log.warning("a lease was not renewed: %s", type(error).__name__)
-
-        threading.Thread(target=renew, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+                if queue.succeed(connection, row, lease, model.to_bytes(), outcome, kept):
+                    wanted = {}
+                    if task and isinstance(encoder, PretrainedEncoder):
+                        wanted = {d: encoder.to_bytes(x) for d, x in task.embeddings.items()}
+                    if wanted or row.version > 1:
+                        embeddings.keep_only(connection, row.pk, encoder.key, wanted)
+        metrics.ADAPTATION.observe(seconds)
+        metrics.BATCH_SIZE.observe(len(done))
+        for row, result, _ in done:
+            status = "failed" if isinstance(result, str) else "ready"
+            metrics.QUEUE_WAIT.observe(max(started - row.queued_at, 0))
+            metrics.SETTLED.labels(status).inc()
+            ids = {"tenant": row.tenant, "task_id": row.id, "version": row.version}
+            log.info("adaptation", **ids, status=status, **timings)

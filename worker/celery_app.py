@@ -1,54 +1,35 @@
-"""The Celery app. A message holds a task's key and nothing else; the store has the rest."""
+"""The Celery app that `kshot worker` runs. Its spawned children import it again."""
 
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from billiard.exceptions import WorkerLostError
-from celery import Celery, signals
+from celery import signals
 from celery.worker.request import Request
+from kombu.exceptions import OperationalError
+from redis import RedisError
 from sqlalchemy.exc import SQLAlchemyError
 
-from store import queue
+from store import logs, queue
 from store.database import Database
 from store.settings import Settings
 from store.signals import RedisSignals
+from worker import metrics
+from worker.broker import ADAPT, create_app, ring
 
 if TYPE_CHECKING:
     from worker.adapt import Adapter
-
-ADAPT = "kshot.adapt"
-
-
-def create_app(settings: Settings) -> Celery:
-    celery = Celery("kshot", broker=settings.redis_url, include=[__name__], set_as_current=False)
-    celery.conf.update(
-        task_default_queue="kshot",
-        task_ignore_result=True,
-        task_time_limit=settings.job_seconds,
-        # The sweep sends lost messages again, so Celery needn't, and publishing mustn't hang.
-        task_publish_retry=False,
-        broker_transport_options={
-            "socket_timeout": 5,
-            "socket_connect_timeout": 2,
-            "max_retries": 1,
-        },
-        broker_connection_max_retries=None,
-        worker_prefetch_multiplier=1,
-        worker_enable_remote_control=False,
-        # CUDA doesn't survive a fork, and a child takes long to import PyTorch.
-        worker_pool_start_method="spawn",
-        worker_proc_alive_timeout=600,
-    )
-    return celery
-
-
-app = create_app(Settings())
 
 
 @cache
 def database() -> Database:
     return Database(Settings())
+
+
+@cache
+def redis() -> RedisSignals:
+    return RedisSignals(str(Settings().redis_url))
 
 
 @cache
@@ -58,34 +39,44 @@ def adapter() -> "Adapter":
     from worker.catalog import Catalog, open_database
 
     settings = Settings()
-    catalog = Catalog(settings, open_database(settings))
-    return Adapter(catalog, RedisSignals(str(settings.redis_url)).announce)
+    return Adapter(Catalog(settings, open_database(settings)), redis().announce)
 
 
 class Supervised(Request):  # type: ignore[misc]
     """Runs in the parent, which outlives a child that crashes or overruns its time."""
 
     def on_timeout(self, soft: bool, timeout: float) -> None:
-        super().on_timeout(soft, timeout)
         self.release(crashed=True)
+        super().on_timeout(soft, timeout)
 
     def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> None:
-        super().on_failure(exc_info, *args, **kwargs)
         self.release(crashed=issubclass(exc_info.type, WorkerLostError))
+        super().on_failure(exc_info, *args, **kwargs)
 
     def release(self, crashed: bool) -> None:
         # With the database down, the lease lapses instead.
         with suppress(SQLAlchemyError), database().write() as connection:
-            queue.release(connection, self.id, crashed)
+            metrics.TAKEN_BACK.inc(len(queue.release(connection, self.id, crashed)))
 
 
-def adapt(job: Any, pk: int) -> None:
-    adapter().run(pk, lease=job.request.id)
+def adapt(job: Any) -> None:
+    if adapter().run(lease=job.request.id):
+        with suppress(RedisError, OperationalError):
+            ring(job.app, redis())
 
 
 def warm_up(**_: Any) -> None:
-    adapter().catalog.preload()
+    # The first job tries again, and a child that raised here would be replaced without end.
+    with suppress(Exception):
+        adapter().catalog.preload()
 
 
+def set_up_logs(**_: Any) -> None:
+    logs.configure(Settings().log_level)
+
+
+app = create_app(Settings())
+app.conf.include = [__name__]
 app.task(adapt, name=ADAPT, bind=True, Request=Supervised)
 signals.worker_process_init.connect(warm_up)
+signals.setup_logging.connect(set_up_logs)

@@ -1,76 +1,93 @@
 """The two ways to run jobs. They differ only in how "run this" and "this is done" travel."""
 
-import logging
 import threading
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from functools import partial
 
+import structlog
 from filelock import FileLock, Timeout
 
-from store import queue
+from store import queue, tasks
 from store.signals import Listener, RedisSignals
+from worker import metrics
 from worker.adapt import Adapter
 from worker.catalog import Catalog
-from worker.celery_app import ADAPT, create_app
 
 SWEEP_SECONDS = 1
+STOP_SECONDS = 20
 
-log = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 
 class Delivery(ABC):
-    """Sends queued tasks to be adapted, and tells `listener` the topic of each that settles."""
+    """Has queued tasks adapted, and tells `listener` the topic of each that changes."""
 
     def __init__(self, catalog: Catalog, listener: Listener) -> None:
         self.catalog = catalog
         self.listener = listener
         self.stopping = threading.Event()
-        self.outbox: SimpleQueue[int | None] = SimpleQueue()
+        self.work_waits = threading.Event()
         self.threads: list[threading.Thread] = []
 
-    def send(self, pk: int) -> None:
+    def ring(self) -> None:
         """Never blocks and never fails: the task is committed, and the sweep would find it."""
-        self.outbox.put(pk)
+        self.work_waits.set()
 
     @abstractmethod
-    def deliver(self, pk: int) -> None: ...
+    def deliver(self) -> None: ...
 
     def start(self) -> None:
-        self.spawn(self._drain)
-        self.spawn(self._sweep)
+        self.hire_courier()
+        self.spawn(self._sweep_now_and_then)
+        self.ring()
 
     def stop(self) -> None:
         """Lets the batch in hand finish. Queued tasks wait for the next start."""
         self.stopping.set()
-        self.outbox.put(None)
-        for thread in self.threads:
-            thread.join()
+        self.ring()
+        for thread in (self.courier, *self.threads):
+            thread.join(STOP_SECONDS)
+
+    def hire_courier(self) -> None:
+        """The thread that delivers. An earlier one ends after the delivery that it is on."""
+        self.courier = threading.Thread(target=self._deliver_when_rung, daemon=True)
+        self.courier.start()
 
     def spawn(self, work: Callable[[], None]) -> None:
         self.threads.append(threading.Thread(target=work, daemon=True))
         self.threads[-1].start()
 
-    def _drain(self) -> None:
-        while (pk := self.outbox.get()) is not None and not self.stopping.is_set():
-            try:
-                self.deliver(pk)
-            except Exception as error:
-                log.warning("a task waits for the next sweep: %r", error)
+    def sweep(self) -> None:
+        """Recover what was lost, and erase what has expired."""
+        database = self.catalog.database
+        with database.write(durable=False) as connection:
+            metrics.TAKEN_BACK.inc(len(queue.release_lapsed(connection)))
+            expired, waiting = tasks.delete_expired(connection), queue.depth(connection)
+        if waiting:
+            self.ring()
+        if expired:
+            database.scrub()
 
-    def _sweep(self) -> None:
+    def _deliver_when_rung(self) -> None:
+        while self.work_waits.wait() and not self.stopping.is_set():
+            self.work_waits.clear()
+            try:
+                self.deliver()
+            except Exception as error:
+                log.warning("tasks wait for the next sweep", exc_info=error)
+            if self.courier is not threading.current_thread() or self.stopping.is_set():
+                return
+
+    def _sweep_now_and_then(self) -> None:
         while not self.stopping.wait(SWEEP_SECONDS):
             try:
-                with self.catalog.database.write() as connection:
-                    overdue = queue.sweep(connection)
+                self.sweep()
             except Exception as error:
-                log.warning("the sweep failed: %s", type(error).__name__)
-                continue
-            # While messages still wait here, copies would only pile up behind them.
-            for pk in overdue if self.outbox.empty() else ():
-                self.send(pk)
+                log.warning("the sweep failed", error=type(error).__name__)
 
 
 class Embedded(Delivery):
@@ -78,31 +95,48 @@ class Embedded(Delivery):
 
     def start(self) -> None:
         self.adapter = Adapter(self.catalog, self.listener)
+        self.deadlines: dict[str, float] = {}
         self.presence = FileLock(self.catalog.settings.data_dir / "serve.lock", thread_local=False)
         # Running tasks are a dead predecessor's, unless another service has this folder.
-        if self.catalog.database.sqlite:
-            with suppress(Timeout):
-                self.presence.acquire(blocking=False)
-                with self.catalog.database.write() as connection:
-                    queue.release(connection, None)
+        with suppress(Timeout):
+            self.presence.acquire(blocking=False)
+            with self.catalog.database.write() as connection:
+                queue.release(connection, None)
         super().start()
-        self.send(0)
 
     def stop(self) -> None:
         super().stop()
         self.presence.release()
 
-    def deliver(self, pk: int) -> None:
-        while not self.stopping.is_set() and self.adapter.run(None, uuid.uuid4().hex):
-            pass
+    def deliver(self) -> None:
+        lease = uuid.uuid4().hex
+        self.deadlines[lease] = time.monotonic() + self.catalog.settings.job_seconds
+        try:
+            if self.adapter.run(lease):
+                self.ring()
+        finally:
+            self.deadlines.pop(lease, None)
+
+    def sweep(self) -> None:
+        """A thread can't be killed, so one that overruns its time is left behind."""
+        for lease, deadline in list(self.deadlines.items()):
+            if time.monotonic() > deadline:
+                with self.catalog.database.write() as connection:
+                    metrics.TAKEN_BACK.inc(len(queue.release(connection, lease, crashed=True)))
+                self.deadlines.pop(lease, None)
+                self.hire_courier()
+        super().sweep()
 
 
 class ThroughCelery(Delivery):
     def start(self) -> None:
-        self.celery = create_app(self.catalog.settings)
+        from worker import broker
+
+        celery = broker.create_app(self.catalog.settings)
         signals = RedisSignals(str(self.catalog.settings.redis_url))
+        self.call_worker = partial(broker.ring, celery, signals)
         self.spawn(lambda: signals.listen(self.listener, self.stopping))
         super().start()
 
-    def deliver(self, pk: int) -> None:
-        self.celery.send_task(ADAPT, [pk])
+    def deliver(self) -> None:
+        self.call_worker()

@@ -100,7 +100,7 @@ class Mixture:
     sources: Sequence[Source]
 
     def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
-        return self.sources[rng.integers(len(self.sources))].sample(rng, shape, count)
+        return self.sources[int(rng.integers(len(self.sources)))].sample(rng, shape, count)
 
 
 @dataclass(frozen=True)

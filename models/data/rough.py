@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from models.data.episodes import Shape, Source
+from models.data.episodes import Pool, Shape, Source
 from models.support import Episode, Support, stack_episodes
 
 MOST_EXAMPLES = 450
@@ -24,9 +24,13 @@ class Rough:
         ways = max(2, min(shape.ways, MOST_EXAMPLES // shape.shots))
         shape = Shape(ways, shape.shots, max(2, min(shape.queries, MOST_QUERIES // ways)))
         own, other = rng.permutation(len(self.sources))[[0, -1]]
-        support, query = self.sources[own].sample(rng, shape, 1).tasks()[0]
+        narrow = rng.random() < 0.4 and isinstance(self.sources[own], Pool)
+        drawn = shape._replace(ways=ways * 6) if narrow else shape
+        support, query = self.sources[own].sample(rng, drawn, 1).tasks()[0]
         if support.regression:
             return stack_episodes([Episode(support, query)])
+        if narrow:
+            support, query = closest_classes(rng, Episode(support, query), ways)
         if rng.random() < 0.1:
             return stack_episodes([with_targets(rng, Episode(support, query))])
         if rng.random() < 0.3:
@@ -40,13 +44,27 @@ class Rough:
         return stack_episodes([Episode(support, query)])
 
 
+def closest_classes(rng: np.random.Generator, episode: Episode, ways: int) -> Episode:
+    """Users' classes often come from one narrow field, and so resemble each other."""
+    query = episode.query
+    means = F.normalize(query.y.T @ query.x.flatten(1))
+    kept = (means @ means[int(rng.integers(len(means)))]).argsort(descending=True)[:ways]
+
+    def only(part: Support) -> Support:
+        y = part.y[:, kept]
+        return Support.of(part.x, y, part.classes[kept], part.names[kept]).rows(y.any(1))
+
+    return Episode(*map(only, episode))
+
+
 def spoil(rng: np.random.Generator, names: torch.Tensor) -> torch.Tensor:
     """Names as they are, or none, or only some, or ones that belong to other classes."""
     choice = rng.choice(["kept", "none", "some", "wrong"], p=[0.55, 0.25, 0.07, 0.13])
     if choice == "wrong":
         return names[rng.permutation(len(names))]
     names = names.clone()
-    names[rng.random(len(names)) < {"kept": 0, "some": 0.5, "none": 1}[choice]] = 0
+    dropped = rng.random(len(names)) < {"kept": 0, "some": 0.5, "none": 1}[choice]
+    names[torch.from_numpy(dropped)] = 0
     return names
 
 

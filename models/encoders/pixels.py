@@ -24,6 +24,9 @@ class PixelEncoder(Encoder):
     name = "pixels"
     kind = "image"
 
+    def effort(self, size: int) -> float:
+        return (self.side / 40) ** 2 + size / pictures.BYTES_PER_EFFORT
+
     def prepare(self, value: Input) -> NDArray[np.uint8]:
         return pictures.decode(cast(bytes, value), self.side, Image.Resampling.LANCZOS)
 

@@ -3,9 +3,11 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -53,7 +55,7 @@ class PretrainedEncoder(Encoder):
     model: str
     revision: str | None
     views: Sequence[str]
-    """`pooling:layer`, where the pooling is `first`, `mean` or `max` over a layer's tokens."""
+    """`pooling:layer`, where the pooling says how to weigh that layer's tokens."""
 
     pretrained = True
     usual_views: ClassVar[Sequence[tuple[str, float]]]
@@ -80,19 +82,16 @@ class PretrainedEncoder(Encoder):
         model = transformers.AutoModel.from_pretrained(folder, dtype=dtype, use_safetensors=True)
         return model.to(device).eval().requires_grad_(False)
 
-    def pool(self, layers: Sequence[Tensor], shares: Tensor) -> Tensor:
-        """[n, views, width] from each layer's [n, tokens, width] and [n, tokens] weights."""
-        views = []
-        for view in self.views:
-            pooling, layer = view.split(":")
-            tokens = layers[int(layer)].float()
-            if pooling == "first":
-                views.append(tokens[:, 0])
-            elif pooling == "mean":
-                views.append((shares[:, None] @ tokens)[:, 0])
-            else:
-                views.append(tokens.masked_fill(shares[..., None] == 0, -torch.inf).amax(1))
-        return torch.stack(views, 1)
+    @cached_property
+    def parsed_views(self) -> list[tuple[str, int]]:
+        return [(view.split(":")[0], int(view.split(":")[1])) for view in self.views]
+
+    def to_bytes(self, embedding: Tensor) -> bytes:
+        return embedding.numpy().astype("<f2").tobytes()
+
+    def from_bytes(self, content: bytes) -> Tensor:
+        values = np.frombuffer(content, "<f2").astype(np.float16)
+        return torch.from_numpy(values).view(len(self.views), -1)
 
     @staticmethod
     def finish(views: Tensor) -> Tensor:

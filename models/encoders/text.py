@@ -59,6 +59,9 @@ class TextEncoder(PretrainedEncoder):
         tokenizer.backend_tokenizer.enable_truncation(self.window)
         return super().read(folder, device), tokenizer.backend_tokenizer, tokenizer.pad_token_id
 
+    def effort(self, size: int) -> float:
+        return max(1, size / 64)
+
     def prepare(self, value: Input) -> str:
         text = cast(str, value)
         if not text.strip():
@@ -82,6 +85,8 @@ class TextEncoder(PretrainedEncoder):
             layers = model(
                 torch.tensor(ids, device=device), attention_mask=mask, output_hidden_states=True
             ).hidden_states
-            views = self.pool(layers, mask / lengths) * lengths[..., None]
+            views = torch.cat(
+                [mask[:, None].float() @ layers[n].float() for _, n in self.parsed_views], 1
+            )
             sums.index_add_(0, torch.tensor([owners[i] for i in group], device=device), views)
         return self.finish(sums)

@@ -1,5 +1,6 @@
 """The encoder of pictures, on a pretrained vision transformer."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -16,6 +17,28 @@ from models.encoders.pretrained import PretrainedEncoder
 from models.examples import Input
 
 PICTURES_PER_PASS = 16
+CENTRE_SPREAD = 0.3
+"""Of the Gaussian that weighs the patches, where the picture's edge is at 1."""
+
+
+def pool(pooling: str, tokens: Tensor) -> Tensor:
+    """[n, width] from the class token, any registers, and a square of patches.
+
+    `first` is the class token. The others average the patches: all alike (`mean`), those in the
+    `centre`, where people put what they photograph, or those like the class token (`subject`).
+    """
+    if pooling == "first":
+        return tokens[:, 0]
+    side = math.isqrt(tokens.shape[1] - 1)
+    patches = tokens[:, -side * side :]
+    if pooling == "centre":
+        across = torch.linspace(-1, 1, side, device=tokens.device).square()
+        return (-(across[:, None] + across).flatten() / (2 * CENTRE_SPREAD**2)).softmax(0) @ patches
+    if pooling == "subject":
+        likeness = F.cosine_similarity(tokens[:, :1], patches, dim=-1)
+        shares = (1.5 * F.layer_norm(likeness, likeness.shape[-1:])).softmax(1)
+        return (shares[:, None] @ patches)[:, 0]
+    return patches.mean(1)
 
 
 @dataclass(frozen=True)
@@ -26,10 +49,10 @@ class VisionEncoder(PretrainedEncoder):
 
     name = "vision"
     kind = "image"
-    usual_views = (
-        ("first", 1), ("first", 11 / 12), ("first", 2 / 3),
-        ("mean", 2 / 3), ("mean", 1 / 2), ("mean", 1 / 3),
-    )  # fmt: skip
+    usual_views = (("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12))
+
+    def effort(self, size: int) -> float:
+        return 16 + size / pictures.BYTES_PER_EFFORT
 
     def check(self, value: Input) -> None:
         pictures.check(cast(bytes, value))
@@ -42,18 +65,21 @@ class VisionEncoder(PretrainedEncoder):
         model = self.load(device)
         mean, spread = (torch.tensor(part, device=device) for part in (self.mean, self.spread))
         views = []
-        for pixels in torch.from_numpy(np.stack(prepared)).split(PICTURES_PER_PASS):
+        for pixels in torch.split(torch.from_numpy(np.stack(prepared)), PICTURES_PER_PASS):
             scaled = ((pixels.to(device) / 255 - mean) / spread).permute(0, 3, 1, 2)
             output = model(
                 scaled.to(model.dtype), output_hidden_states=True, interpolate_pos_encoding=True
             )
-            # Inside the network a few tokens are far longer than the rest, and would rule a mean.
-            used = {int(view.split(":")[1]) for view in self.views}
-            layers = [
-                F.layer_norm(tokens, tokens.shape[-1:]) if layer in used else tokens
-                for layer, tokens in enumerate(output.hidden_states[:-1])
-            ] + [output.last_hidden_state]
-            patches = torch.ones(layers[0].shape[:2], device=device)
-            patches[:, 0] = 0
-            views.append(self.pool(layers, patches / patches.sum(1, keepdim=True)))
+            last = output.last_hidden_state.float()
+            pooled = []
+            for pooling, layer in self.parsed_views:
+                # Inside the network a few tokens are far longer than the rest, and would rule.
+                is_last = layer == len(output.hidden_states) - 1
+                tokens = (
+                    last
+                    if is_last
+                    else F.layer_norm(output.hidden_states[layer].float(), last.shape[-1:])
+                )
+                pooled.append(pool(pooling, tokens))
+            views.append(torch.stack(pooled, 1))
         return self.finish(torch.cat(views))

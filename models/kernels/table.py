@@ -53,10 +53,10 @@ class TableKernel:
             "relevance"
         ]
         weights = (3 * logits - 1e4 * (phi["scale"] == 0)).softmax(0).add(1e-12).sqrt()
-        return phi | {"traits": traits, "weights": weights, "even": varying.rsqrt()}
+        return phi | {"traits": traits, "relevance": weights, "even": varying.rsqrt()}
 
     def features(self, phi: Params, x: Tensor) -> Tensor:
-        return self.standardised(phi, x) * phi["weights"]
+        return self.standardised(phi, x) * phi["relevance"]
 
     def plain(self, phi: Params, x: Tensor) -> Tensor:
         return self.standardised(phi, x) * phi["even"]

@@ -7,6 +7,7 @@ from models.errors import KshotError
 from models.kernels import build_kernel
 from models.learners.anil import ANIL
 from models.learners.base import Learner
+from models.learners.bayes_linear import BayesLinear
 from models.learners.fomaml import FirstOrderMAML
 from models.learners.kernel_ridge import KernelRidge
 from models.learners.maml import MAML
@@ -19,6 +20,7 @@ from models.networks import build_network
 
 LEARNERS: dict[str, type[Learner]] = {
     "kernel-ridge": KernelRidge,
+    "bayes-linear": BayesLinear,
     "maml": MAML,
     "fomaml": FirstOrderMAML,
     "meta-sgd": MetaSGD,

@@ -9,11 +9,11 @@ from torch import Tensor
 from models.kernels.base import TRAITS, Dials
 from models.support import Params, Support
 
-HEAT = Dials("heat", TRAITS + 1, ["prior", "weight", "shift"])
+HEAT = Dials("heat", TRAITS + 3, ["prior", "weight", "shift"])
 FAMILIAR = Dials("familiar", TRAITS, ["nearest", "centre", "score"])
 BORDER = Dials("border", TRAITS + 2, ["low", "usual", "shift"])
 ERRORS = Dials("errors", TRAITS, ["prior", "weight", "distance", "shift"])
-FALSE_ALARMS = 0.07
+FALSE_ALARMS = 0.075
 """The share of a task's own queries that the default threshold aims to call unknown."""
 SOFTNESS = 0.04
 
@@ -33,6 +33,14 @@ def familiarity(phi: Params, to_examples: Tensor, to_centres: Tensor, scores: Te
     return signs @ phi["signs"]
 
 
+@torch.no_grad()
+def hardness(phi: Params, scores: Tensor, truth: Tensor, to_other_classes: Tensor) -> Tensor:
+    """[3] signs that work at one shot too: the pull of names, their hits, and crowding."""
+    lean = phi["names"].norm(dim=1).mean() if "names" in phi else scores.new_zeros(())
+    hits = (truth.gather(1, scores.argmax(1, keepdim=True)).sum() + 1) / (len(truth) + 2)
+    return torch.stack([lean, 3 * hits - 1.5, 2 * to_other_classes.amin(1).mean().clamp(max=2) - 2])
+
+
 def fit_classes(theta: Params, phi: Params, support: Support) -> Params:
     y, sizes, traits = support.y, support.y.sum(0), phi["traits"]
     step = max(1, len(y) // 1000)
@@ -40,8 +48,11 @@ def fit_classes(theta: Params, phi: Params, support: Support) -> Params:
     scores, truth, own_size = phi["held_out"][rows].detach(), y[rows], y[rows] @ sizes
 
     # The posterior mean of the log temperature, under the held-out likelihood.
-    lean = (phi["names"].detach().norm(dim=1).mean() if "names" in phi else y.new_zeros(()))[None]
-    heat = HEAT(theta, torch.cat([traits, lean]))
+    examples = phi["examples"]
+    to_examples = distances(examples[rows], examples).scatter(1, rows[:, None], 1e4)
+    heat = HEAT(
+        theta, torch.cat([traits, hardness(phi, scores, truth, to_examples + 1e4 * truth @ y.T)])
+    )
     grid = torch.linspace(0, 4.5, 19, device=y.device)
     right = ((grid.exp()[:, None, None] * scores).log_softmax(2) * truth).sum(2) @ (
         own_size > 1
@@ -52,10 +63,8 @@ def fit_classes(theta: Params, phi: Params, support: Support) -> Params:
     fit = {"temperature": (posterior @ grid + heat["shift"]).exp()}
 
     # Where familiarity ends: at a low quantile of the examples' own, each held out.
-    examples = phi["examples"]
     fit["centres"] = (y / sizes).T @ examples
     fit["signs"] = torch.stack(list(FAMILIAR(theta, traits).values())).softmax(0)
-    to_examples = distances(examples[rows], examples).scatter(1, rows[:, None], 1e4)
     stretch = (own_size / (own_size - 1).clamp(min=1e-2)).square()[:, None]
     to_centres = distances(examples[rows], fit["centres"])
     to_centres = torch.where(
@@ -64,8 +73,8 @@ def fit_classes(theta: Params, phi: Params, support: Support) -> Params:
     own = familiarity(fit, to_examples, to_centres, scores).detach()
     low, usual = own.quantile(FALSE_ALARMS), own.mean()
     border = BORDER(theta, torch.cat([traits, 4 * torch.stack([low, usual])]))
-    # With many examples the quantile speaks for itself.
-    doubt = 1 / (1 + (y.sum() - len(sizes)) / 100)
+    # With many examples of each class the quantile speaks for itself.
+    doubt = 1 / (1 + (sizes.mean() - 1) / 10)
     guess = border["low"] * low + border["usual"] * usual + border["shift"] / 4
     return fit | {"border": low + doubt * guess}
 

@@ -1,6 +1,7 @@
 """Networks, by the name that a card gives them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from models.card import Json
 from models.errors import KshotError
@@ -10,6 +11,7 @@ from models.networks.custom import CustomNetwork
 from models.networks.mlp import MLP
 
 NETWORKS: dict[str, Callable[..., Network]] = {
+    "linear": partial(MLP, hidden=()),
     "mlp": MLP,
     "omniglot": OmniglotNetwork,
     "miniimagenet": MiniImageNetNetwork,

@@ -20,7 +20,7 @@ class MLP:
 
     @property
     def width(self) -> int:
-        return self.hidden[-1]
+        return self.hidden[-1] if self.hidden else torch.Size(self.shape).numel()
 
     def initial(self) -> Params:
         weights = {}

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from models.errors import KshotError
-from service.cli import initializations
+from service.cli import initializations, keys
 from service.cli.adapt import adapt
 from service.cli.evaluate import evaluate
 from service.cli.predict import predict
@@ -21,6 +21,7 @@ app = typer.Typer(
 for command in (serve, worker, adapt, predict, train, evaluate):
     app.command()(command)
 app.add_typer(initializations.app, name="initializations")
+app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:

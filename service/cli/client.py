@@ -1,7 +1,10 @@
 """The command line's side of the HTTP API."""
 
 import base64
+import json
+import os
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,24 +20,39 @@ def as_json(value: Input) -> dict[str, Any]:
     return {kind_of(value): base64.b64encode(value).decode() if isinstance(value, bytes) else value}
 
 
+class ForbiddenError(KshotError):
+    """The key may not do this."""
+
+
 class Client:
     def __init__(self, url: str) -> None:
         self.http = httpx.Client(base_url=url, timeout=httpx.Timeout(600, connect=5))
+        self.http.headers["Content-Type"] = "application/json"
+        # Not an option, which other users of the machine could read from the process list.
+        if key := os.environ.get("KSHOT_API_KEY"):
+            self.http.headers["Authorization"] = f"Bearer {key.strip()}"
 
     def call(self, method: str, path: str, body: Any = None, places: Sequence[str] = ()) -> Any:
         """`places` are the user's names for the body's items, to use in messages."""
+        while (reply := self.send(method, path, body)).status_code == httpx.codes.TOO_MANY_REQUESTS:
+            time.sleep(1)
+        if reply.is_success:
+            return reply.json()
+        if reply.status_code == httpx.codes.UNAUTHORIZED:
+            raise KshotError("the service needs a valid key; put one in KSHOT_API_KEY")
+        is_problem = "problem+json" in reply.headers.get("content-type", "")
+        detail = reply.json()["detail"] if is_problem else f"the reply was {reply.status_code}"
+        kind = ForbiddenError if reply.status_code == httpx.codes.FORBIDDEN else KshotError
+        raise kind(with_places(detail, places))
+
+    def send(self, method: str, path: str, body: Any) -> httpx.Response:
+        # Unlike httpx's own, this encoder lets NaN through to the service, which names its place.
+        content = None if body is None else json.dumps(body)
         try:
-            reply = self.http.request(
-                method, f"/v1{path}", json=body, params={"wait": WAIT_SECONDS}
-            )
+            return self.http.request(method, f"/v1{path}?wait={WAIT_SECONDS}", content=content)
         except httpx.TransportError as error:
             where = self.http.base_url
             raise KshotError(f"no service answers at {where} ({error}); run kshot serve") from None
-        if reply.is_success:
-            return reply.json()
-        is_problem = "problem+json" in reply.headers.get("content-type", "")
-        detail = reply.json()["detail"] if is_problem else f"the reply was {reply.status_code}"
-        raise KshotError(with_places(detail, places))
 
     def settled(self, task: dict[str, Any]) -> dict[str, Any]:
         while task["status"] in ("queued", "running"):

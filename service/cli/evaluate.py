@@ -1,5 +1,6 @@
 """`kshot evaluate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,9 +19,13 @@ def evaluate(
     data: Annotated[str, typer.Argument(help="As for train. What it trained on is left out.")],
     ways: Annotated[int, typer.Option(min=2, help="Classes in a task.")] = 5,
     shots: Annotated[list[int] | None, repeatable("Examples of each class.", 1)] = None,
-    steps: Annotated[list[int] | None, repeatable("Adaptation steps, if not as served.", 0)] = None,
-    queries: Annotated[int, typer.Option(min=1, help="Queries for each class.")] = 15,
+    steps: Annotated[list[int] | None, repeatable("Adaptation steps to score.", 0)] = None,
+    queries: Annotated[int | None, typer.Option(min=1, help="15 a class, or 100 targets.")] = None,
     episodes: Annotated[int, typer.Option(min=2, help="Tasks to score.")] = 600,
+    ceiling_episodes: Annotated[
+        int, typer.Option(min=0, help="Tasks trained on all their data.")
+    ] = 10,
+    plot: Annotated[Path | None, typer.Option(help="Draw the scores: a PNG, SVG or PDF.")] = None,
     hold_out: Annotated[int | None, typer.Option(min=1, help="Score the last N classes.")] = None,
     transductive: Annotated[
         bool, typer.Option("--transductive", help="Normalise queries together, as papers do.")
@@ -40,11 +45,11 @@ def evaluate(
     cache: options.Cache = None,
 ) -> None:
     """Score an initialization on unseen tasks, with 95% intervals."""
-    from models import evaluation
     from models.data.dataset import ColumnNames
     from models.data.episodes import Shape
     from models.data.material import unseen_material
     from models.devices import pick_device
+    from models.survey import stages, survey
     from service.cli.shelf import find_initialization
     from service.cli.terminal import progress_bar, show_table
 
@@ -53,24 +58,21 @@ def evaluate(
         group=group_column, ignored=ignore_column or (),
     )  # fmt: skip
     start = find_initialization(name, data_dir, tenant, pick_device(device))
-    methods = {
-        "as served" if count is None else f"{count} steps": evaluation.adapted(
-            start, count, transductive
-        )
-        for count in steps or [None]
-    }
-    sizes = shots or ([5, 10, 20] if start.card.answers == ["target"] else [1, 5])
-    rows: list[list[object]] = []
+    methods = stages(start, steps or (), transductive)
+    regression = start.card.answers == ["target"]
+    sizes = sorted(shots or ([5, 10, 20] if regression else [1, 5]))
+    shapes = [Shape(ways, size, queries or (100 if regression else 15)) for size in sizes]
     with progress_bar() as progress:
         material = unseen_material(start, read_data(data, columns, skip_label), hold_out)
         material = material.encoded(start, cache, progress)
-        source, spread = material.source(start, "test"), material.scale.spread
-        for size in sizes:
-            progress("Scoring", len(rows), len(sizes))
-            tasks = evaluation.draw(source, Shape(ways, size, queries), episodes, seed)
-            rows.append([size, *(evaluation.score(m, tasks, spread) for m in methods.values())])
-    support = tasks[0].support
-    measure = (
-        "Mean squared error" if support.regression else f"{support.y.shape[1]}-way accuracy (%)"
-    )
-    show_table(["shots", *methods], rows, f"{measure} over {episodes} tasks")
+        source, counts = material.source(start, "test"), (episodes, ceiling_episodes)
+        found = survey(
+            start, source, material.scale.spread, shapes, methods, counts, seed, progress
+        )
+    ceiling = {"ceiling": found.ceiling} if found.ceiling else {}
+    rows = [[size, *row.values(), *ceiling.values()] for size, row in found.scores.items()]
+    show_table(["shots", *methods, *ceiling], rows, f"{found.measure} over {episodes} tasks")
+    if plot:
+        from models import plots
+
+        plots.plot(found, start, material.scale, plot)

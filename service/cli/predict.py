@@ -50,10 +50,13 @@ def from_file(path: Path, top_k: int | None, device: str) -> tuple[Ask, Sequence
 
 def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[str]]:
     """All rows get their answers from one version, even if the task changes meanwhile."""
-    from service.cli.client import Client, as_json
+    from service.cli.client import Client, ForbiddenError, as_json
 
     client, path = Client(url), f"/tasks/{quote(task, safe='')}"
-    described = client.settled(client.call("GET", path))
+    try:
+        described = client.settled(client.call("GET", path))
+    except ForbiddenError:  # A key for predicting only.
+        described = {"ready_version": None, "columns": None}
 
     def ask(inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
         body = {

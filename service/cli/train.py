@@ -55,10 +55,13 @@ def train(
     base: Annotated[str | None, model("Start from this initialization: a name or a file.")] = None,
     learner: Annotated[
         str | None,
-        model("kernel-ridge, maml, fomaml, meta-sgd, reptile, anil, protonet, proto-maml, pooled."),
+        model(
+            "kernel-ridge, bayes-linear, maml, fomaml, meta-sgd, reptile, anil, protonet, "
+            "proto-maml or pooled."
+        ),
     ] = None,
     network: Annotated[
-        str | None, model("mlp, omniglot, miniimagenet, wide, or your own module:factory.")
+        str | None, model("linear, mlp, omniglot, miniimagenet, wide, or module:factory.")
     ] = None,
     encoder: Annotated[str | None, model("A Hugging Face model[@revision], or a folder.")] = None,
     inner_steps: Annotated[int | None, model("Gradient steps in adaptation.", min=0)] = None,
@@ -96,13 +99,13 @@ def train(
 ) -> None:
     """Meta-train an initialization. After an interrupt, the same command resumes."""
     from models.comparison import compare
-    from models.course import prepare_course, run_course
+    from models.course import checkpoints, prepare_course, run_best
     from models.data.dataset import ColumnNames
     from models.devices import pick_device
     from models.evaluation import Score
     from models.initialization import version_of
     from models.names import check_name
-    from models.recipes import Choices
+    from models.recipes import Choices, candidates
     from service.cli.shelf import FileShelf, StoreShelf, find_initialization
     from service.cli.terminal import progress_bar, show_table
 
@@ -122,16 +125,21 @@ def train(
     start = find_initialization(base, data_dir, tenant, processor) if base else None
     with progress_bar() as progress:
         parts = [read_data(part, columns, skip_label) for part in data]
-        course = prepare_course(name, parts, choices, processor, start, cache, progress)
-        trained = run_course(course, shelf.checkpoint, progress)
+        courses = [
+            prepare_course(name, parts, each, processor, start, cache, progress)
+            for each in ([choices] if start else candidates(parts[0], choices))
+        ]
+        course, trained = run_best(courses, shelf.checkpoint, progress)
         scores = compare(course, trained, progress)
     training = trained.card.training | {"command": command_line(), "credit": credit}
     content = replace(
         trained, card=replace(trained.card, training=training, scores=scores)
     ).to_bytes()
     shelf.put(content)
-    shelf.checkpoint.unlink(missing_ok=True)
+    for checkpoint in checkpoints(shelf.checkpoint, courses):
+        checkpoint.unlink(missing_ok=True)
+    how = f"{trained.card.learner['name']}, {trained.card.network['name']}"
     size = (f"{scores['ways']}-way " if "ways" in scores else "") + f"{scores['shots']}-shot"
     rows = [(method, Score(**value)) for method, value in scores["methods"].items()]
     show_table(["", scores["measure"]], rows, f"On held-out {size} tasks")
-    print(f"{name}@{version_of(content)} ({trained.card.learner['name']}) is {shelf}")
+    print(f"{name}@{version_of(content)} ({how}) is {shelf}")

@@ -2,12 +2,12 @@
 
 import base64
 
-from fastapi import Response
+from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from models.examples import from_bytes
 from service import context
-from service.context import Cursor, IdempotencyKey, Limit, PathId, Running, Tenant, Wait
+from service.context import Cursor, IdempotencyKey, Limit, PathId, Wait, caller
 from service.routes.tasks import ACCEPTED, reply_to_edit
 from service.schemas import ExampleReply, ExamplesBody, Page, TaskReply
 from store import examples, tasks
@@ -25,9 +25,10 @@ def example_reply(kind: str, example: StoredExample) -> ExampleReply:
 
 @router.get("/tasks/{task_id}/examples", response_model_exclude_unset=True)
 def list_examples(
-    task_id: PathId, service: Running, tenant: Tenant, cursor: Cursor = None, limit: Limit = 100
+    task_id: PathId, request: Request, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[ExampleReply]:
     """In the order that they were added."""
+    service, tenant = caller(request)
     with service.database.read() as connection:
         task = tasks.get(connection, tenant, task_id)
         rows = examples.read(connection, task.pk, after=int(cursor or 0), limit=limit + 1)
@@ -39,24 +40,20 @@ def list_examples(
 async def add_examples(
     task_id: PathId,
     body: ExamplesBody,
-    service: Running,
-    tenant: Tenant,
-    wait: Wait,
+    request: Request,
     response: Response,
+    wait: Wait = 0,
     idempotency_key: IdempotencyKey = None,
 ) -> TaskReply:
+    service, tenant = caller(request)
     task = await run_in_threadpool(service.editor.add, tenant, task_id, body, idempotency_key)
-    return await reply_to_edit(service, task, wait, response, 201)
+    return await reply_to_edit(request, task, wait, response, 201)
 
 
 @router.delete("/tasks/{task_id}/examples/{example_id}", responses=ACCEPTED)
 async def remove_example(
-    task_id: PathId,
-    example_id: PathId,
-    service: Running,
-    tenant: Tenant,
-    wait: Wait,
-    response: Response,
+    task_id: PathId, example_id: PathId, request: Request, response: Response, wait: Wait = 0
 ) -> TaskReply:
+    service, tenant = caller(request)
     task = await run_in_threadpool(service.editor.remove, tenant, task_id, example_id)
-    return await reply_to_edit(service, task, wait, response)
+    return await reply_to_edit(request, task, wait, response)

@@ -1,9 +1,15 @@
-"""For load balancers and container health checks."""
+"""For load balancers, container health checks and Prometheus."""
 
-from fastapi import APIRouter
+from contextlib import suppress
 
-from service.context import Running
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy.exc import SQLAlchemyError
+
+from service import metrics
+from service.context import service_of
 from service.problems import DOCUMENTED
+from store import keys, queue
 
 router = APIRouter(tags=["Health"], responses=DOCUMENTED)
 
@@ -15,7 +21,17 @@ async def alive() -> dict[str, str]:
 
 
 @router.get("/readyz")
-def ready(service: Running) -> dict[str, str]:
+async def ready(request: Request) -> dict[str, str]:
     """The database answers too. Redis need not: tasks are kept until it is back."""
-    service.database.ping()
+    await service_of(request).lookups(keys.ever_made)
     return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def measurements(request: Request) -> Response:
+    with suppress(SQLAlchemyError):
+        for status in ("queued", "running"):
+            metrics.QUEUE_DEPTH.labels(status).set(
+                await service_of(request).lookups(queue.depth, status)
+            )
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

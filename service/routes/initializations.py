@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import Path
+from fastapi import Path, Request
 
 from service import context
-from service.context import Running, Tenant
+from service.context import caller
 from service.schemas import InitializationReply, Page
 from service.values import REFERENCE
 from store import initializations
@@ -20,20 +20,23 @@ def reply(row: Row, card: dict[str, Any]) -> InitializationReply:
 
 
 @router.get("/initializations")
-def list_initializations(service: Running, tenant: Tenant) -> Page[InitializationReply]:
+def list_initializations(request: Request) -> Page[InitializationReply]:
+    service, tenant = caller(request)
     with service.database.read() as connection:
         return Page(items=[reply(r, r.card) for r in initializations.current(connection, tenant)])
 
 
 @router.get("/initializations/{name}")
-def get_initialization(name: Name, service: Running, tenant: Tenant) -> InitializationReply:
+def get_initialization(name: Name, request: Request) -> InitializationReply:
+    service, tenant = caller(request)
     with service.database.read() as connection:
         row = initializations.find(connection, tenant, name)
         return reply(row, initializations.card(connection, row.pk))
 
 
 @router.delete("/initializations/{name}", status_code=204)
-def delete_initialization(name: Name, service: Running, tenant: Tenant) -> None:
+def delete_initialization(name: Name, request: Request) -> None:
     """409 while a task uses it, or if it is shared."""
+    service, tenant = caller(request)
     with service.database.write() as connection:
         initializations.delete(connection, tenant, name)

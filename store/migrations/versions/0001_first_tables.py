@@ -44,6 +44,9 @@ def upgrade() -> None:
         sa.Column("queued_at", sa.Double(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("effort", sa.Double(), nullable=False),
+        sa.Column("turn", sa.Double(), nullable=False),
         sa.Column("alone", sa.Boolean(), nullable=False),
         sa.Column("crashes", sa.Integer(), nullable=False),
         sa.Column("restarts", sa.Integer(), nullable=False),
@@ -65,7 +68,9 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_tasks_lease"), "tasks", ["lease"], unique=False)
     op.create_index("ix_tasks_listing", "tasks", ["tenant", "pk"], unique=False)
-    op.create_index("ix_tasks_queue", "tasks", ["status", "queued_at"], unique=False)
+    op.create_index("ix_tasks_queue", "tasks", ["status", "turn"], unique=False)
+    op.create_index("ix_tasks_backlog", "tasks", ["status", "tenant", "turn"], unique=False)
+    op.create_index(op.f("ix_tasks_expires_at"), "tasks", ["expires_at"], unique=False)
     op.create_table(
         "embeddings",
         sa.Column("task_pk", sa.BigInteger(), nullable=False),
@@ -121,5 +126,14 @@ def upgrade() -> None:
     )
     op.create_index(
         op.f("ix_versions_initialization_pk"), "versions", ["initialization_pk"], unique=False
+    )
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("tenant", sa.Text(), sa.ForeignKey("tenants.name"), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False, unique=True),
+        sa.Column("predict_only", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
     )
     op.execute("INSERT INTO tenants (name) VALUES ('default')")

@@ -1,0 +1,55 @@
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.harness.samples import characters, inputs_of
+from tests.harness.servers import Api
+
+ROOT = Path(__file__).parents[2]
+PACKAGED = ["models", "service", "store", "worker", "pyproject.toml", "README.md", ".gitignore"]
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(tmp_path, origin):
+    source, home, python = (
+        tmp_path / "source",
+        tmp_path / "home",
+        tmp_path / "venv" / "bin" / "python",
+    )
+    for folder in (source, home):
+        folder.mkdir()
+    for name in PACKAGED:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    if origin == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
+            run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", *step, cwd=source)
+        package = f"git+{source.as_uri()}"
+    venv.create(tmp_path / "venv")
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package)
+    shutil.rmtree(source)
+    # The dependencies are borrowed. The checkout is not, as a path file's own aren't followed.
+    (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert run(python, "-c", "import models; print(models.__file__)", cwd=home).startswith(
+        str(packages)
+    )
+
+    (home / "models.py").write_text("raise RuntimeError('this is not kshot')")
+    with Api(home, program=python.with_name("kshot")) as api:
+        task = api.adapt(characters([1, 1, 1]), "omniglot-maml")
+        predictions = api.predict(task, inputs_of(characters([1, 1, 1], hand=5)))
+    assert [p["label"] for p in predictions] == ["c0", "c1", "c2"]

@@ -1,0 +1,1 @@
+"""Real servers and sample data, for the tests and the benchmarks."""

@@ -1,0 +1,104 @@
+import csv
+import io
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models.data.dataset import read_dataset
+from models.errors import InputError
+from tests.harness.samples import saved, shape
+
+CLEAN = "price,town,label\n1234.5,Zürich,NA\n,Köln,007\n-2.25,Besançon,NA\n"
+ROWS = [
+    {"price": 1234.5, "town": "Zürich"},
+    {"price": None, "town": "Köln"},
+    {"price": -2.25, "town": "Besançon"},
+]
+LABELS = ["NA", "007", "NA"]
+SAVED = {
+    "clean": CLEAN.encode(),
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Windows code page": CLEAN.encode("cp1252"),
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "a capital in the header": CLEAN.replace("label", " Label ").encode(),
+    "a title and empty rows": ("Sales, 2026,\n\n" + CLEAN + ",,\n\n").encode(),
+    "thousands and currency": CLEAN.replace("1234.5", '"$1,234.50"').encode(),
+}
+
+
+def read(tmp_path, content, name="table.csv"):
+    (tmp_path / name).write_bytes(content)
+    return read_dataset(tmp_path / name)
+
+
+@pytest.mark.parametrize("case", SAVED)
+def test_a_table_as_spreadsheets_save_it_reads_as_the_clean_one(tmp_path, case):
+    dataset = read(tmp_path, SAVED[case])
+    assert (dataset.inputs, dataset.labels) == (ROWS, LABELS)
+
+
+def test_json_lines_and_parquet_read_as_the_csv(tmp_path):
+    rows = [row | {"label": label} for row, label in zip(ROWS, LABELS, strict=True)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "table.parquet")
+    lines = read(tmp_path, "\n".join(map(json.dumps, rows)).encode(), "table.jsonl")
+    assert (
+        lines.digest
+        == read_dataset(tmp_path / "table.parquet").digest
+        == read(tmp_path, SAVED["clean"]).digest
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("x;target\n1.234;1\n", "could be 1.234 or 1234"),
+        ("text,label\nhello, you,a\n", "line 2"),
+        ("text,label\nhello,\n", "row 1, column label"),
+        ("x,target\n1,high\n", "row 1, column target"),
+        ("x,x,label\n1,2,a\n", "two columns are named x"),
+        ("", "no header row"),
+    ],
+)
+def test_an_ambiguous_or_broken_table_gets_a_message_naming_the_cause(tmp_path, content, words):
+    with pytest.raises(InputError, match=words):
+        read(tmp_path, content.encode())
+
+
+WORDS = st.text(st.sampled_from('abé ,;"\n\t=|'), min_size=1).filter(
+    lambda text: text == text.strip()
+)
+
+
+@given(st.lists(st.tuples(WORDS, WORDS), min_size=1, max_size=5), st.sampled_from(",;\t"))
+def test_any_text_survives_a_csv_file(tmp_path_factory, rows, delimiter):
+    content = io.StringIO()
+    csv.writer(content, delimiter=delimiter).writerows([("text", "label"), *rows])
+    dataset = read(tmp_path_factory.mktemp("table"), content.getvalue().encode())
+    assert list(zip(dataset.inputs, dataset.labels, strict=True)) == rows
+
+
+def test_litter_in_class_folders_is_skipped(tmp_path):
+    picture = saved(shape("disc", 0), "JPEG")
+    litter = [".DS_Store", "cats/Thumbs.db", "cats/._IMG.JPG", "__MACOSX/cats/IMG.JPG"]
+    for name in ["cats/IMG.JPG", "dogs/1.jpeg", *litter]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(b"litter" if name in litter else picture)
+    dataset = read_dataset(tmp_path)
+    assert (dataset.inputs, dataset.labels) == ([picture] * 2, ["cats", "dogs"])
+
+
+def test_the_usual_miniimagenet_layout_is_read_with_its_splits(tmp_path):
+    (tmp_path / "images").mkdir()
+    for split in ("train", "val", "test"):
+        (tmp_path / "images" / f"{split}.jpg").write_bytes(saved(shape("box", 0), "JPEG"))
+        (tmp_path / f"{split}.csv").write_text(f"filename,label\n{split}.jpg,n{split}\n")
+    dataset = read_dataset(tmp_path)
+    assert (dataset.labels, dataset.splits) == (
+        ["ntrain", "nval", "ntest"],
+        ["train", "val", "test"],
+    )

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from models.course import prepare_course, run_course
+from models.data.dataset import Dataset
+from models.data.episodes import Shape
+from models.data.material import material_of
+from models.errors import FormatError
+from models.initialization import CPU, Initialization
+from models.recipes import Choices
+from tests.harness.samples import character
+
+
+def course(**choices):
+    return prepare_course(
+        "waves", ["sinusoid"], Choices(**{"steps": 20, "tasks": 10} | choices), CPU
+    )
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
+    steps = []
+
+    def interrupt(stage, done, total):
+        if done == 12:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_course(course(), tmp_path / "checkpoint", interrupt)
+    resumed = run_course(
+        course(), tmp_path / "checkpoint", lambda stage, done, total: steps.append(done)
+    )
+    assert steps[0] == 13
+    assert resumed.to_bytes() == run_course(course()).to_bytes()
+    assert resumed.to_bytes() != run_course(course(seed=1), tmp_path / "checkpoint").to_bytes()
+
+
+def test_training_stops_when_validation_does_not_improve():
+    assert run_course(course(rate=0.0, steps=40, patience=2)).card.training["steps_run"] == 4
+
+
+def drawings(classes=20, each=4):
+    rows = [(name, hand) for name in range(classes) for hand in range(each)]
+    return Dataset(
+        "drawn", [character(*row) for row in rows], [""] * len(rows), [n for n, _ in rows]
+    )
+
+
+def test_whole_classes_are_held_out():
+    dataset = drawings()
+    split = material_of(dataset, 0, None).split
+    parts = [
+        {dataset.labels[row] for row in np.concatenate(p)}
+        for p in (split.train, split.validation, split.test)
+    ]
+    assert sum(map(len, parts)) == len(set.union(*parts)) == 20
+
+
+@pytest.mark.parametrize("network", ["omniglot", "miniimagenet", "wide"])
+def test_episodes_share_no_picture_between_support_and_queries(network):
+    choices = Choices(learner="protonet", network=network)
+    pictures = prepare_course("drawn", [drawings()], choices, CPU)
+    ((support, query),) = (
+        pictures.source("train").sample(np.random.default_rng(0), Shape(5, 2, 2), 1).tasks()
+    )
+    start = pictures.start
+    assert len({x.numpy().tobytes() for part in (support, query) for x in part.x}) == 20
+    assert start.learner.predict(
+        start.theta, start.learner.adapt(start.theta, support), query.x
+    ).values.shape == (10, 5)
+
+
+def test_a_damaged_or_newer_file_is_refused_with_the_reason():
+    content = course().start.to_bytes()
+    assert Initialization.from_bytes(content).to_bytes() == content
+    with pytest.raises(FormatError, match="damaged"):
+        Initialization.from_bytes(content[:-9])
+    with pytest.raises(FormatError, match="newer"):
+        Initialization.from_bytes(content.replace(b'format\\": 1', b'format\\": 9'))
