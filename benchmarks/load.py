@@ -64,7 +64,7 @@ def soak(api: Api, periods: int, seconds: float) -> Iterator[list[object]]:
         yield [round((period + 1) * seconds), len(traffic.latencies), megabytes(api.process.pid)]
 
 
-def copy_tasks(api: Api, copies: int) -> None:
+def copy_tasks(api: Api, copies: int, id: str = "id || '-' || :copy") -> None:
     """Fill the store with copies of its rows, which is quicker than adapting that many tasks."""
     with (
         closing(sqlite3.connect(api.settings["data_dir"] / "kshot.db", timeout=60)) as database,
@@ -78,14 +78,15 @@ def copy_tasks(api: Api, copies: int) -> None:
                 for row in database.execute(f"PRAGMA table_info({name})")
                 if row[1] != "pk" or key == "pk"
             ]
-            changed = {key: f"{key} + :copy * {step}", "id": "id || '-' || :copy"}
+            changed = {key: f"{key} + :copy * {step}", "id": id if key == "pk" else "id"}
             values = ", ".join(changed.get(column, column) for column in columns)
-            insert = f"INSERT INTO {name} ({', '.join(columns)}) SELECT {values} FROM {name} WHERE {key} <= {step}"
+            copied = f"SELECT {values} FROM {name} WHERE {key} <= {step}"
+            insert = f"INSERT INTO {name} ({', '.join(columns)}) {copied}"
             database.executemany(insert, [{"copy": copy} for copy in range(1, copies + 1)])
 
 
 def costs(api: Api, ids: list[str]) -> list[float]:
-    """Of creating, listing and predicting, in median milliseconds. Each prediction is a task's first."""
+    """Median milliseconds to create, to list, and to give a task's first prediction."""
     kinds = (
         [request("POST", "/v1/tasks?wait=60", body(n)) for n in range(100)],
         [request("GET", "/v1/tasks")] * 100,

@@ -29,7 +29,7 @@ OMNIGLOT = {
     "--shots 1 --queries 3 --rate 0.003",
     "reptile": "--inner-steps 5 --step-size 0.2 --minibatch 20 --steps 14000 --tasks 1 "
     "--ways 10 --shots 10 --queries 2",
-    "meta-sgd": "--base omniglot-maml --steps 7000 --tasks 3 --ways 10 --ways 20 --shots 1 "
+    "meta-sgd": "--base omniglot-maml --steps 6000 --tasks 2 --ways 10 --ways 20 --shots 1 "
     "--queries 3 --rate 0.001",
 }
 SHAPES = [(5, 1), (5, 5), (20, 1), (20, 5)]

@@ -123,8 +123,8 @@ def encode_missing(lessons: Sequence[Lesson], device: torch.device) -> None:
 
 
 @torch.no_grad()
-def adapt(start: Initialization, tasks: Sequence[Task]) -> list[tuple[AdaptedModel, Json | None]]:
-    """Each task's model and quality. One bad task raises for the whole batch."""
+def adapt(start: Initialization, tasks: Sequence[Task]) -> list[tuple[AdaptedModel, Json]]:
+    """Each task's model and a report on it. One bad task raises for the whole batch."""
     lessons = [Lesson.of(start, task) for task in tasks]
     encode_missing(lessons, start.device)
     supports = [lesson.support(start).to(start.device) for lesson in lessons]
@@ -135,7 +135,9 @@ def adapt(start: Initialization, tasks: Sequence[Task]) -> list[tuple[AdaptedMod
             raise InputError(
                 f"adaptation diverged: the examples are too unlike {start.card.name}'s"
             )
-        quality = lesson.quality(phi, support)
+        report: Json = {"quality": lesson.quality(phi, support)}
+        if "responsibilities" in phi:
+            report["responsibilities"] = phi["responsibilities"].tolist()
         model = AdaptedModel(start, phi, lesson.encoder, lesson.labels, lesson.scale)
-        results.append((model, quality))
+        results.append((model, report))
     return results

@@ -81,7 +81,7 @@ class AdaptedModel:
         x = self.encoder.encode(self.prepare(inputs), self.initialization.device)
         return self.answer(x, top_k)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def answer(
         self, x: Tensor, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
     ) -> list[Json]:

@@ -7,13 +7,14 @@ import torch
 from models import evaluation
 from models.card import Json
 from models.course import Course, run_course, untrained
-from models.data.encoding import Progress, silent
+from models.data.encoding import Progress
 from models.data.episodes import Shape
-from models.data.material import Stored
+from models.data.material import Material, Stored
 from models.evaluation import Method
 from models.initialization import Initialization
-from models.learners.network import NetworkLearner
+from models.learners.kernel_ridge import KernelRidge
 from models.recipes import shared_labels
+from models.support import Episode
 
 MOST_POOLED_STEPS = 500
 FINE_TUNING_STEPS = 10
@@ -28,7 +29,7 @@ def pooled_baseline(course: Course, shape: Shape, progress: Progress) -> Method:
     )
     network = card.network
     choices = course.choices
-    if not isinstance(course.start.learner, NetworkLearner):
+    if isinstance(course.start.learner, KernelRidge):
         network = {"name": "mlp", "shape": list(tuning[0].support.x.shape[1:])}
         choices = replace(choices, tasks=4, ways=[shape.ways], shots=[shape.shots], queries=5)
     labels = (
@@ -52,16 +53,19 @@ def pooled_baseline(course: Course, shape: Shape, progress: Progress) -> Method:
     return min(map(tuned, FINE_TUNING_STEP_SIZES), key=error)
 
 
-def compare(course: Course, trained: Initialization, progress: Progress = silent) -> Json:
+def compare(
+    course: Course, trained: Initialization, base: Initialization | None, progress: Progress
+) -> Json:
     """The `scores` of a card, on the first of the course's materials."""
-    plan = course.plan
-    shape = Shape(
-        sorted(plan.ways)[(len(plan.ways) - 1) // 3],
-        sorted(plan.shots)[(len(plan.shots) - 1) // 2],
-        plan.queries,
-    )
-    first = course.materials[0]
-    episodes = evaluation.draw(first.source(trained, "test"), shape, plan.scored_tasks, plan.seed)
+    plan, first = course.plan, course.materials[0]
+    ways, shots = sorted(plan.ways), sorted(plan.shots)
+    shape = Shape(ways[(len(ways) - 1) // 2], shots[(len(shots) - 1) // 3], plan.queries)
+
+    def held_out(material: Material, start: Initialization) -> list[Episode]:
+        drawn = evaluation.draw(material.source(start, "test"), shape, plan.scored_tasks, plan.seed)
+        return [each for each in drawn if each.support.regression == drawn[0].support.regression]
+
+    episodes = held_out(first, trained)
     methods = {
         "before adaptation": evaluation.unadapted(trained),
         "after adaptation": evaluation.adapted(trained),
@@ -70,12 +74,16 @@ def compare(course: Course, trained: Initialization, progress: Progress = silent
     # One network can't be pooled over tables of different widths.
     if len({episode.support.x.shape[1:] for episode in episodes}) == 1:
         methods["pooled baseline"] = pooled_baseline(course, shape, progress)
-    episodes = [e for e in episodes if e.support.regression == episodes[0].support.regression]
     scores = {}
     for name, method in methods.items():
         scores[name] = asdict(evaluation.score(method, episodes, first.scale.spread))
         progress("Scoring on held-out tasks", len(scores), len(methods))
-    if episodes[0].support.regression:
-        return {"measure": "mean squared error", "shots": shape.shots, "methods": scores}
-    ways = episodes[0].support.y.shape[1]
-    return {"measure": "accuracy (%)", "ways": ways, "shots": shape.shots, "methods": scores}
+    if base:
+        own = first if base.encoder == trained.encoder else first.encoded(base, None, progress)
+        scores["base"] = asdict(
+            evaluation.score(evaluation.adapted(base), held_out(own, base), own.scale.spread)
+        )
+    support = episodes[0].support
+    sizes = {"shots": shape.shots} | ({} if support.regression else {"ways": support.y.shape[1]})
+    measure = "mean squared error" if support.regression else "accuracy (%)"
+    return {"measure": measure, **sizes, "methods": scores}

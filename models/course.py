@@ -9,18 +9,18 @@ import torch
 
 from models import recipes
 from models.card import Card
+from models.checkpoints import Checkpoint, Run, Slots
 from models.data.encoding import Progress, silent
 from models.data.episodes import Mixture, Source, Turned
-from models.data.material import Data, Material, material_of
+from models.data.material import Data, Material, Stored, material_of
 from models.data.rough import Rough
 from models.errors import KshotError
 from models.initialization import Initialization, version_of
+from models.kernels.metric import fit_metric
 from models.learners.kernel_ridge import KernelRidge
 from models.recipes import Choices
 from models.support import Params
-from models.training import Checkpoint, Plan, Run, describe, meta_train
-
-CLEARLY_BETTER = 0.02
+from models.training import Plan, describe, meta_train
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def untrained(card: Card, seed: int, device: torch.device, earlier: Params) -> I
     """Random weights, except where `earlier` has some of the same name."""
     start = Initialization(card, {}, device)
     torch.manual_seed(seed)
-    start.theta.update({name: earlier.get(name, w) for name, w in start.learner.initial().items()})
+    start.theta.update(start.learner.inherit(start.learner.initial(), earlier))
     return start
 
 
@@ -75,13 +75,20 @@ def prepare_course(
     if choices.test_steps is not None and "steps" not in card.learner:
         raise KshotError(f"the learner {card.learner['name']} takes no adaptation steps")
     start = untrained(card, choices.seed, device, base.theta if base else {})
-    return Course(start, [m.encoded(start, cache, progress) for m in materials], choices)
+    first, *others = (material.encoded(start, cache, progress) for material in materials)
+    one_field = card.network["name"] == "views" and not others
+    if one_field and isinstance(first, Stored) and first.tensors and first.dataset.labels:
+        classes = [rows for task in first.split.train for rows in first.tensors.by_class(task)]
+        start.theta.update(
+            {k: w.to(device) for k, w in fit_metric(first.tensors.x, classes).items()}
+        )
+    return Course(start, [first, *others], choices)
 
 
 def run_course(
-    course: Course, checkpoint: Path | None = None, progress: Progress = silent
+    course: Course, slots: Slots | None = None, number: int = 0, progress: Progress = silent
 ) -> Initialization:
-    """Meta-train. An interrupted run goes on from `checkpoint`."""
+    """Meta-train. An interrupted run goes on from its checkpoint in the slot `number`."""
     start, plan = course.start, course.plan
 
     def report(run: Run) -> None:
@@ -95,7 +102,7 @@ def run_course(
         plan,
         (course.source("train"), course.source("validation")),
         start.device,
-        Checkpoint(checkpoint, identity) if checkpoint else None,
+        Checkpoint(slots, number, identity) if slots else None,
         report,
     )
     card = replace(
@@ -104,19 +111,3 @@ def run_course(
         learner=start.card.learner | recipes.given(steps=course.choices.test_steps),
     )
     return Initialization(card, run.best, start.device)
-
-
-def run_best(
-    courses: Sequence[Course], checkpoint: Path, progress: Progress = silent
-) -> tuple[Course, Initialization]:
-    """Run them all. A later one wins only if it validates clearly better."""
-    results = []
-    for index, course in enumerate(courses):
-        trained = run_course(course, checkpoints(checkpoint, courses)[index], progress)
-        loss = min(loss for _, loss in trained.card.training["validation_loss"])
-        results.append((loss + index * CLEARLY_BETTER, course, trained))
-    return min(results, key=lambda result: result[0])[1:]
-
-
-def checkpoints(first: Path, courses: Sequence[Course]) -> list[Path]:
-    return [first.with_suffix(f".{n}.checkpoint") if n else first for n in range(len(courses))]

@@ -44,6 +44,8 @@ class Choices:
     step_size: float | None = None
     minibatch: int | None = None
     test_steps: int | None = None
+    inner_learner: str | None = None
+    components: int | None = None
     steps: int | None = None
     tasks: int | None = None
     ways: Sequence[int] | None = None
@@ -113,14 +115,21 @@ def choose_learner(choices: Choices, regression: bool, earlier: Json | None = No
     name = choices.learner or (earlier["name"] if earlier else "maml")
     if regression and name in ("protonet", "proto-maml"):
         raise KshotError(f"{name} needs labels, and this data has targets")
-    defaults = {"steps": 5, "step_size": 0.01} if regression else {"steps": 2, "step_size": 0.1}
-    wishes = given(
-        steps=choices.inner_steps, step_size=choices.step_size, minibatch=choices.minibatch
+    defaults: Json = (
+        {"steps": 5, "step_size": 0.01} if regression else {"steps": 2, "step_size": 0.1}
     )
-    if unknown := wishes.keys() - settings_of(name):
-        raise KshotError(f"the learner {name} has no setting {', '.join(unknown)}")
+    wishes = given(
+        steps=choices.inner_steps, step_size=choices.step_size, minibatch=choices.minibatch,
+        inner=choices.inner_learner, components=choices.components,
+    )  # fmt: skip
+    defaults |= {"inner": "maml", "components": 8 if name == "dp-mixture" else 3}
+    if earlier and "steps" in earlier:
+        defaults["inner"] = earlier["name"]
     settings = defaults | (earlier or {}) | wishes
-    return {"name": name} | {key: settings[key] for key in settings.keys() & settings_of(name)}
+    known = settings_of(name, settings["inner"])
+    if unknown := wishes.keys() - known:
+        raise KshotError(f"the learner {name} has no setting {', '.join(unknown)}")
+    return {"name": name} | {key: settings[key] for key in sorted(settings.keys() & known)}
 
 
 def shared_labels(dataset: Dataset, split: Split, learner: str) -> list[Label]:
@@ -175,12 +184,19 @@ def first_card(name: str, material: Material, choices: Choices) -> Card:
     )
 
 
+def can_continue(base: Card, data: Data, choices: Choices) -> bool:
+    """Whether training goes on from the base's weights. If not, the base is only compared with."""
+    if base.learner["name"] != KERNEL_RIDGE:
+        return choices.learner != KERNEL_RIDGE
+    # What a history of tables has to teach is in its columns, which that kernel doesn't know.
+    learns_columns = isinstance(data, Dataset) and data.kind == "features"
+    return choices.learner == KERNEL_RIDGE or (choices.learner is None and not learns_columns)
+
+
 def next_card(name: str, base: Card, choices: Choices) -> Card:
     if choices.network or choices.encoder:
         raise KshotError("--base brings its own network and encoder")
     learner = choose_learner(choices, base.answers == ["target"], base.learner)
-    if (learner["name"] == KERNEL_RIDGE) != (base.learner["name"] == KERNEL_RIDGE):
-        raise KshotError(f"{learner['name']} can't start from {base.learner['name']}'s weights")
     return replace(base, name=name, learner=learner, scores={})
 
 
@@ -188,7 +204,8 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
     if card.learner["name"] == KERNEL_RIDGE:
         ways = [2, 2, 3, 4, 6, 10] if card.kind == "features" else [2, 3, 5, 10, 20, 40, 80]
         shots = [1, 2, 3, 5, 10, 20, 40] if card.kind == "features" else [1, 1, 2, 3, 5, 5, 10, 30]
-        plan = Plan(1000, 1, ways, shots, queries=20, rate=0.03, validations=5, draws=4)
+        steps, rate = (200, 0.01) if "base" in card.training else (1000, 0.03)
+        plan = Plan(steps, 1, ways, shots, queries=20, rate=rate, validations=5, draws=4)
     elif card.learner["name"] == BAYES_LINEAR:
         steps, rate = (1000, 0.03) if card.network["name"] == "linear" else (2000, 0.01)
         shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
@@ -198,7 +215,7 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
     else:
         shots = [5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
         plan = Plan(3000, tasks=25, ways=[5], shots=shots, queries=20, rate=0.003)
-    defaults: Json = asdict(plan) | ({"rate": 1.0} if card.learner["name"] == "reptile" else {})
+    defaults: Json = asdict(plan) | ({"rate": 1.0} if "reptile" in card.learner.values() else {})
     wishes = {field.name: getattr(choices, field.name, None) for field in fields(Plan)}
     plan = Plan(**defaults | given(**wishes))
     if card.encoder["name"] == PixelEncoder.name:

@@ -65,6 +65,10 @@ class Support(NamedTuple):
             losses = -self.y * outputs.log_softmax(-1)
         return (losses.sum(-1) * self.shares()).sum()
 
+    def surprise(self, values: Tensor, stddev: Tensor) -> Tensor:
+        """The targets' mean negative log-likelihood under Gaussians, less its constant."""
+        return (((values - self.y)[:, 0] / stddev).square() / 2 + stddev.log()) @ self.shares()
+
 
 class Episode(NamedTuple):
     """A task to learn from: adapt on `support`, be scored on `query`."""

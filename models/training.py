@@ -1,19 +1,17 @@
 """The meta-training loop: seeded, validated, and resumable from its checkpoint."""
 
-import hashlib
-import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
-from models.card import Json, pack, unpack
+from models.card import Json
+from models.checkpoints import Checkpoint, Run
 from models.data.episodes import Shape, Source
 from models.devices import has_bfloat16
 from models.errors import KshotError
@@ -46,61 +44,6 @@ class Plan:
 
     def shape(self, rng: np.random.Generator) -> Shape:
         return Shape(int(rng.choice(self.ways)), int(rng.choice(self.shots)), self.queries)
-
-
-@dataclass
-class Run:
-    """The state of a training run."""
-
-    theta: Params
-    best: Params
-    step: int = 0
-    curve: list[tuple[int, float]] = field(default_factory=list)
-    """The validation loss by step."""
-
-    @property
-    def stale_validations(self) -> int:
-        return len(self.curve) - 1 - int(np.argmin([loss for _, loss in self.curve]))
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """A file for one run. One left by a run with another `identity` is ignored."""
-
-    path: Path
-    identity: Json
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
-
-    def save(self, run: Run, schedule: LRScheduler) -> None:
-        optimizer = schedule.optimizer.state_dict()
-        groups = {"theta": run.theta, "best": run.best, **optimizer["state"]}
-        tensors = {f"{g}/{name}": t for g, group in groups.items() for name, t in group.items()}
-        state = {"step": run.step, "curve": run.curve, "schedule": schedule.state_dict()}
-        state |= {"digest": self.digest, "param_groups": optimizer["param_groups"]}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_suffix(".partial.checkpoint")
-        partial.write_bytes(pack(tensors, state))
-        partial.replace(self.path)
-
-    def restore(self, run: Run, schedule: LRScheduler) -> None:
-        tensors, state = unpack(self.path.read_bytes()) if self.path.exists() else ({}, {})
-        if state.get("digest") != self.digest:
-            return
-        groups: dict[str, Params] = {}
-        for key, tensor in tensors.items():
-            group, _, name = key.partition("/")
-            groups.setdefault(group, {})[name] = tensor
-        run.step, run.curve, run.best = state["step"], state["curve"], groups.pop("best")
-        for name, weight in groups.pop("theta").items():
-            run.theta[name].data.copy_(weight)
-        moments = {int(index): group for index, group in groups.items()}
-        schedule.optimizer.load_state_dict(
-            {"state": moments, "param_groups": state["param_groups"]}
-        )
-        schedule.load_state_dict(state["schedule"])
 
 
 @torch.no_grad()

@@ -16,7 +16,15 @@ from service.editing import Editor
 from service.lookups import Lookups
 from service.model_cache import ModelCache
 from service.prediction import Predictor
-from service.routes import examples, health, initializations, predictions, tasks
+from service.routes import (
+    examples,
+    health,
+    initializations,
+    playground,
+    predictions,
+    tasks,
+    trainings,
+)
 from service.tracing import Tracing
 from service.waiting import Waiters
 from store.settings import Settings
@@ -56,7 +64,7 @@ def create_app(settings: Settings, host: str = "127.0.0.1") -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     problems.install(app)
-    for routes in (predictions, tasks, examples, initializations, health):
+    for routes in (predictions, tasks, examples, initializations, trainings, health, playground):
         app.include_router(routes.router)
     app.add_middleware(Tracing)
     if settings.origins:

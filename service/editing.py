@@ -32,7 +32,7 @@ def expiry(seconds: float | None) -> dict[str, Any]:
 def first_example(connection: Connection, task: Row) -> Example:
     if not (stored := examples.read(connection, task.pk, limit=1)):
         raise NotFoundError("there is no such task")
-    return as_example(task.summary["kind"], stored[0])
+    return as_example(task.kind, stored[0])
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Editor:
         kind, first = kind_of(support[0].input), support[0].input
         start = self.initialization(tenant, body.initialization or DEFAULTS[kind])
         stored = [to_store(example) for example in support]
-        basis = {"kind": kind, "columns": sorted(first) if isinstance(first, dict) else None}
+        basis = {"columns": sorted(first) if isinstance(first, dict) else None}
         values = describe(stored, basis, body.descriptions, self.catalog.settings)
-        values |= {"initialization_pk": start, **expiry(body.ttl_seconds)}
+        values |= {"kind": kind, "initialization_pk": start, **expiry(body.ttl_seconds)}
         effort = self.checked(start, support, support[0])
         task_id = id or uuid.uuid4().hex
 
@@ -119,7 +119,7 @@ class Editor:
             if body.labels.keys() - {str(label) for label in task.summary["labels"] or ()}:
                 raise InputError("a label to rename is not one of the task's", "labels")
             if start and moves:
-                support = [as_example(task.summary["kind"], example) for example in old]
+                support = [as_example(task.kind, example) for example in old]
                 effort = self.checked(start, support, support[0])
                 tasks.update(connection, task.pk, {"initialization_pk": start})
             new = [e._replace(label=body.labels.get(str(e.label), e.label)) for e in old]

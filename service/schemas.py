@@ -1,5 +1,6 @@
 """The bodies of requests and replies."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
@@ -118,6 +119,9 @@ class TaskReply(BaseModel):
     descriptions: dict[str, str]
     example_count: int
     quality: dict[str, Any] | None = None
+    responsibilities: list[float] | None = Field(
+        default=None, description="A mixture's, by component."
+    )
     warnings: list[str]
     error: str | None = None
     created_at: datetime
@@ -181,3 +185,9 @@ class InitializationReply(BaseModel):
 class Page(BaseModel, Generic[Item]):
     items: list[Item]
     next_cursor: str | None = None
+
+    @classmethod
+    def of(cls, rows: Sequence[Any], limit: int, reply: Callable[[Any], Item]) -> Self:
+        """From up to one more row than `limit`, which shows that there is a next page."""
+        following = str(rows[limit - 1].pk) if len(rows) > limit else None
+        return cls(items=[reply(row) for row in rows[:limit]], next_cursor=following)

@@ -1,8 +1,8 @@
-"""Stored initializations. They never change; a name points to its newest version."""
+"""Stored initializations. They never change; a name points to the version that last took it."""
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -12,8 +12,10 @@ from store.errors import ConflictError, NotFoundError
 from store.tables import initializations as table
 from store.tables import tasks, versions
 
-SUMMARY = (table.c.pk, table.c.tenant, table.c.name, table.c.version)
-PRECEDENCE = (table.c.tenant.is_(None), table.c.registered_at.desc())
+Naming = Literal["always", "if new", "never"]
+
+SUMMARY = (table.c.pk, table.c.tenant, table.c.name, table.c.version, table.c.named_at)
+PRECEDENCE = (table.c.tenant.is_(None), table.c.named_at.desc())
 
 
 def visible(tenant: object) -> sa.ColumnElement[bool]:
@@ -38,9 +40,9 @@ def add(
     version: str,
     card: dict[str, Any],
     content: bytes,
-    promote: bool,
+    naming: Naming,
 ) -> None:
-    """Store it unless it is there. If it is, `promote` points its name back to it."""
+    """Store it unless it is there. `naming` says whether its bare name moves to it."""
     hold(connection, "initializations")
     if tenant is not None:
         tenants.ensure(connection, tenant)
@@ -49,16 +51,17 @@ def add(
     )
     if not connection.scalar(sa.select(table.c.pk).where(same)):
         row = {"tenant": tenant, "name": card["name"], "version": version, "card": card}
-        connection.execute(table.insert(), row | {"content": content, "registered_at": time.time()})
-    elif promote:
-        connection.execute(table.update().where(same).values(registered_at=time.time()))
+        named_at = None if naming == "never" else time.time()
+        connection.execute(table.insert(), row | {"content": content, "named_at": named_at})
+    elif naming == "always":
+        connection.execute(table.update().where(same).values(named_at=time.time()))
 
 
 def find(connection: sa.Connection, tenant: str | None, reference: str) -> Row:
     """By `name` or `name@version`. The tenant's own shadows a shared one."""
     name, _, version = reference.partition("@")
     for row in connection.execute(VERSIONS, {"tenant": tenant, "name": name}).all():
-        if version in ("", row.version):
+        if version == row.version or (not version and row.named_at):
             return row
     raise NotFoundError("there is no such initialization")
 
@@ -76,16 +79,20 @@ def content(connection: sa.Connection, pk: int) -> bytes:
 
 def current(connection: sa.Connection, tenant: str | None) -> Sequence[Row]:
     """What each name means to this tenant, with its card, sorted by name."""
-    query = sa.select(*SUMMARY, table.c.card).where(visible(tenant)).order_by(*PRECEDENCE)
+    query = (
+        sa.select(*SUMMARY, table.c.card)
+        .where(visible(tenant), table.c.named_at.is_not(None))
+        .order_by(*PRECEDENCE)
+    )
     by_name = {row.name: row for row in reversed(connection.execute(query).all())}
     return [by_name[name] for name in sorted(by_name)]
 
 
 def delete(connection: sa.Connection, tenant: str, reference: str) -> None:
     """Erase one of the tenant's own: that version, or all of the name's."""
-    if find(connection, tenant, reference).tenant is None:
-        raise ConflictError("this initialization is shared by all tenants, so it stays")
     own = sa.select(table.c.pk).where(table.c.tenant == tenant, named(reference))
+    if not connection.scalar(own.limit(1)) and find(connection, tenant, reference):
+        raise ConflictError("this initialization is shared by all tenants, so it stays")
     for users in (tasks, versions):
         using = sa.select(users.c.pk).where(users.c.initialization_pk.in_(own))
         if connection.scalar(using.limit(1)):

@@ -51,7 +51,7 @@ initializations = sa.Table(
     required("name", sa.Text, index=True),
     required("version", sa.Text),
     required("card", sa.JSON),
-    required("registered_at", sa.Double),
+    sa.Column("named_at", sa.Double),  # When the bare name moved to it, if ever.
     required("content", sa.LargeBinary),
     sqlite_autoincrement=True,
 )
@@ -66,6 +66,7 @@ tasks = sa.Table(
     required("status", sa.Text),
     required("version", sa.Integer),
     sa.Column("ready_version", sa.Integer),
+    required("kind", sa.Text),
     required("example_count", sa.Integer),
     required("summary", sa.JSON),  # Of the newest support set: labels, descriptions, warnings.
     sa.Column("outcome", sa.JSON),  # Of adapting it: quality and timings, or the error.
@@ -131,4 +132,30 @@ requests = sa.Table(
     of_task(),
     sa.PrimaryKeyConstraint("tenant", "idempotency_key"),
     sa.Index("ix_requests_task", "task_pk"),
+)
+
+trainings = sa.Table(
+    "trainings",
+    metadata,
+    key(),
+    required("tenant", sa.Text, sa.ForeignKey("tenants.name")),
+    required("id", sa.Text),
+    required("request", sa.JSON),
+    required("status", sa.Text),
+    required("report", sa.JSON),  # The progress, the result or the error.
+    required("attempts", sa.Integer),
+    required("created_at", sa.Double),
+    sa.Column("lease", sa.Text, index=True),
+    sa.Column("due_at", sa.Double, index=True),  # When it is free to claim, if not finished.
+    sa.UniqueConstraint("tenant", "id"),
+    sqlite_autoincrement=True,
+)
+
+checkpoints = sa.Table(
+    "checkpoints",
+    metadata,
+    required("training_pk", sa.BigInteger, sa.ForeignKey("trainings.pk", ondelete="CASCADE")),
+    required("number", sa.Integer),
+    required("content", sa.LargeBinary),
+    sa.PrimaryKeyConstraint("training_pk", "number"),
 )

@@ -50,6 +50,24 @@ def page(connection: sa.Connection, tenant: str, before: int | None, limit: int)
     return connection.execute(query.where(tasks.c.pk < before) if before else query).all()
 
 
+def of_kind(
+    connection: sa.Connection, tenant: str, kind: str, ids: Sequence[str], most: int
+) -> dict[str, int]:
+    """The keys of those with these `ids`, or of all, by ID and the newest first."""
+    query = sa.select(tasks.c.id, tasks.c.pk).order_by(tasks.c.pk.desc()).limit(most)
+    query = query.where(tasks.c.tenant == tenant, tasks.c.kind == kind)
+    return {
+        row.id: row.pk
+        for row in connection.execute(query.where(tasks.c.id.in_(ids)) if ids else query)
+    }
+
+
+def id_of(connection: sa.Connection, tenant: str, pk: int) -> str | None:
+    return connection.execute(
+        sa.select(tasks.c.id).filter_by(tenant=tenant, pk=pk)
+    ).scalar_one_or_none()
+
+
 def create(connection: sa.Connection, tenant: str, id: str, values: dict[str, Any]) -> int:
     row = values | {"tenant": tenant, "id": id, "version": 1, "created_at": time.time()}
     pk: int = connection.execute(INSERT, row).scalar_one()

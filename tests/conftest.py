@@ -18,15 +18,14 @@ settings.load_profile("kshot")
 torch.set_num_threads(1)
 
 
-def require(found, program):
-    if not found:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
-            f"{program} is not installed"
-        )
+@pytest.fixture(scope="session")
+def require():
+    refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return lambda found, program: found or refuse(f"{program} is not installed")
 
 
 @pytest.fixture(scope="session")
-def servers_installed():
+def servers_installed(require):
     require(shutil.which("redis-server"), "redis-server")
     require(postgresql_programs(), "PostgreSQL")
 

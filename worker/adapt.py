@@ -23,8 +23,8 @@ from worker import metrics
 from worker.catalog import Catalog
 from worker.leases import Renewer
 
-Result = tuple[AdaptedModel, Json | None] | str
-"""A model with its quality, or why there is none."""
+Result = tuple[AdaptedModel, Json] | str
+"""A model with its report, or why there is none."""
 
 GPU_SPEEDUP = 16
 
@@ -145,9 +145,9 @@ class Adapter:
                 if isinstance(result, str):
                     queue.settle(connection, row.pk, lease, "failed", {"error": result})
                     continue
-                (model, quality), encoder = result, result[0].encoder
+                (model, report), encoder = result, result[0].encoder
                 waited = {"queue_seconds": round(max(started - row.queued_at, 0), 4)}
-                outcome = {"quality": quality, "timings": timings | waited}
+                outcome = report | {"timings": timings | waited}
                 if queue.succeed(connection, row, lease, model.to_bytes(), outcome, kept):
                     wanted = {}
                     if task and isinstance(encoder, PretrainedEncoder):

@@ -6,13 +6,14 @@ from store.settings import Settings
 from store.signals import RedisSignals
 
 ADAPT = "kshot.adapt"
-QUEUE = "kshot"
+TRAIN = "kshot.train"
+"""Each names a Celery task and its queue."""
 
 
 def create_app(settings: Settings) -> Celery:
     celery = Celery("kshot", broker=settings.redis_url, set_as_current=False)
     celery.conf.update(
-        task_default_queue=QUEUE,
+        task_default_queue=ADAPT,
         task_ignore_result=True,
         task_time_limit=settings.job_seconds,
         # The sweep makes up for lost messages, so Celery needn't, and publishing mustn't hang.
@@ -21,6 +22,8 @@ def create_app(settings: Settings) -> Celery:
             "socket_timeout": 5,
             "socket_connect_timeout": 2,
             "max_retries": 1,
+            # Acknowledge in memory. An acknowledgement that Redis missed would stall the worker.
+            "ack_emulation": False,
         },
         broker_connection_max_retries=None,
         # Together, these keep a busy worker from holding a message that an idle one could take.
@@ -35,7 +38,7 @@ def create_app(settings: Settings) -> Celery:
     return celery
 
 
-def ring(celery: Celery, redis: RedisSignals) -> None:
+def ring(celery: Celery, redis: RedisSignals, job: str) -> None:
     """Call a worker. One unanswered call is enough, since each batch is followed by a call."""
-    if not redis.redis.llen(QUEUE):
-        celery.send_task(ADAPT)
+    if not redis.redis.llen(job):
+        celery.send_task(job, queue=job)

@@ -11,18 +11,21 @@ from models.initialization import Initialization, shipped, version_of
 from models.names import check_name
 from store import initializations
 from store.database import Database
+from store.initializations import Naming
 from store.settings import Settings
 from store.tables import DEFAULT_TENANT
 
 MOST_LOADED = 64
 
 
-def register(database: Database, tenant: str | None, content: bytes, promote: bool = True) -> str:
+def register(
+    database: Database, tenant: str | None, content: bytes, naming: Naming = "always"
+) -> str:
     """Store an initialization file for a tenant, or for all. Gives its `name@version`."""
     card, version = Initialization.from_bytes(content).card, version_of(content)
     check_name(card.name)
     with database.write() as connection:
-        initializations.add(connection, tenant, version, card.to_json(), content, promote)
+        initializations.add(connection, tenant, version, card.to_json(), content, naming)
     return f"{card.name}@{version}"
 
 
@@ -31,7 +34,7 @@ def open_database(settings: Settings) -> Database:
     database = Database(settings)
     database.migrate()
     for path in shipped().values():
-        register(database, None, path.read_bytes(), promote=False)
+        register(database, None, path.read_bytes(), "if new")
     return database
 
 

@@ -16,7 +16,8 @@ from store.database import Database
 from store.settings import Settings
 from store.signals import RedisSignals
 from worker import metrics
-from worker.broker import ADAPT, create_app, ring
+from worker.broker import ADAPT, TRAIN, create_app, ring
+from worker.trainer import Trainer
 
 if TYPE_CHECKING:
     from worker.adapt import Adapter
@@ -62,7 +63,16 @@ class Supervised(Request):  # type: ignore[misc]
 def adapt(job: Any) -> None:
     if adapter().run(lease=job.request.id):
         with suppress(RedisError, OperationalError):
-            ring(job.app, redis())
+            ring(job.app, redis(), ADAPT)
+
+
+@cache
+def trainer() -> Trainer:
+    return Trainer(Settings())
+
+
+def train() -> None:
+    trainer().start()
 
 
 def warm_up(**_: Any) -> None:
@@ -78,5 +88,6 @@ def set_up_logs(**_: Any) -> None:
 app = create_app(Settings())
 app.conf.include = [__name__]
 app.task(adapt, name=ADAPT, bind=True, Request=Supervised)
+app.task(train, name=TRAIN)
 signals.worker_process_init.connect(warm_up)
 signals.setup_logging.connect(set_up_logs)

@@ -11,11 +11,12 @@ from functools import partial
 import structlog
 from filelock import FileLock, Timeout
 
-from store import queue, tasks
+from store import queue, tasks, trainings
 from store.signals import Listener, RedisSignals
-from worker import metrics
+from worker import broker, metrics
 from worker.adapt import Adapter
 from worker.catalog import Catalog
+from worker.trainer import Trainer
 
 SWEEP_SECONDS = 1
 STOP_SECONDS = 20
@@ -39,6 +40,9 @@ class Delivery(ABC):
 
     @abstractmethod
     def deliver(self) -> None: ...
+
+    @abstractmethod
+    def deliver_training(self) -> None: ...
 
     def start(self) -> None:
         self.hire_courier()
@@ -67,10 +71,13 @@ class Delivery(ABC):
         with database.write(durable=False) as connection:
             metrics.TAKEN_BACK.inc(len(queue.release_lapsed(connection)))
             expired, waiting = tasks.delete_expired(connection), queue.depth(connection)
+            training_waits = trainings.any_due(connection)
         if waiting:
             self.ring()
         if expired:
             database.scrub()
+        if training_waits:
+            self.deliver_training()
 
     def _deliver_when_rung(self) -> None:
         while self.work_waits.wait() and not self.stopping.is_set():
@@ -95,6 +102,7 @@ class Embedded(Delivery):
 
     def start(self) -> None:
         self.adapter = Adapter(self.catalog, self.listener)
+        self.trainer = Trainer(self.catalog.settings)
         self.deadlines: dict[str, float] = {}
         self.presence = FileLock(self.catalog.settings.data_dir / "serve.lock", thread_local=False)
         # Running tasks are a dead predecessor's, unless another service has this folder.
@@ -117,6 +125,9 @@ class Embedded(Delivery):
         finally:
             self.deadlines.pop(lease, None)
 
+    def deliver_training(self) -> None:
+        self.trainer.start()
+
     def sweep(self) -> None:
         """A thread can't be killed, so one that overruns its time is left behind."""
         for lease, deadline in list(self.deadlines.items()):
@@ -130,8 +141,6 @@ class Embedded(Delivery):
 
 class ThroughCelery(Delivery):
     def start(self) -> None:
-        from worker import broker
-
         celery = broker.create_app(self.catalog.settings)
         signals = RedisSignals(str(self.catalog.settings.redis_url))
         self.call_worker = partial(broker.ring, celery, signals)
@@ -139,4 +148,7 @@ class ThroughCelery(Delivery):
         super().start()
 
     def deliver(self) -> None:
-        self.call_worker()
+        self.call_worker(broker.ADAPT)
+
+    def deliver_training(self) -> None:
+        self.call_worker(broker.TRAIN)

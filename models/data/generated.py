@@ -1,13 +1,15 @@
 """Families of generated tasks, by the name that stands for them in place of a data set."""
 
-import numpy as np
-
+from models.data import curves
+from models.data.curves import Curves
 from models.data.episodes import Source
 from models.data.random_tables import RandomTables
-from models.data.sinusoids import Sinusoids
 
 FAMILIES: dict[str, Source] = {
     "tables": RandomTables(),
-    "sinusoid": Sinusoids(),
-    "sinusoid-meta-sgd": Sinusoids(frequencies=(0.8, 1.2), phases=(-np.pi, 0.0)),
+    "sinusoid": Curves([curves.sinusoid]),
+    "sinusoid-meta-sgd": Curves([curves.stretched_sinusoid]),
+    "polynomial": Curves([curves.polynomial]),
+    "sawtooth": Curves([curves.sawtooth]),
+    "curves": Curves([curves.polynomial, curves.sinusoid, curves.sawtooth]),
 }

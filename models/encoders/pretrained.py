@@ -96,4 +96,4 @@ class PretrainedEncoder(Encoder):
     @staticmethod
     def finish(views: Tensor) -> Tensor:
         """Rounded as they are stored, so that a stored embedding equals a fresh one."""
-        return F.normalize(views, dim=-1).half().cpu()
+        return F.normalize(views, dim=-1).half().cpu().contiguous()

@@ -1,7 +1,7 @@
 """The encoder of texts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -9,13 +9,11 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from models.encoders.packing import passes
 from models.encoders.pretrained import PretrainedEncoder
 from models.errors import InputError
 from models.examples import Input, Label
 
-TOKENS_PER_PASS = 2048
-TOKENS_WORTH_A_PASS = 96
-"""Measured: a pass costs about as much as this many more tokens of padding."""
 FILLER = {"class", "label", "category", "cat", "intent", "type", "topic", "group", "code", "id"}
 
 
@@ -25,21 +23,6 @@ def label_words(label: Label) -> str:
     words = re.findall(r"[^\s_/.:-]+", spaced.lower())
     meant = [w for w in words if w not in FILLER and not re.fullmatch(r"[a-z]|.*\d.*", w)]
     return " ".join(words) if meant else ""
-
-
-def passes(lengths: Sequence[int]) -> Iterator[list[int]]:
-    """Indices in groups of similar length, so that little work goes to padding."""
-    group: list[int] = []
-    padding = 0
-    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-        padding += lengths[group[0]] - lengths[index] if group else 0
-        if group and (
-            padding > TOKENS_WORTH_A_PASS or len(group) * lengths[group[0]] >= TOKENS_PER_PASS
-        ):
-            yield group
-            group, padding = [], 0
-        group.append(index)
-    yield group
 
 
 @dataclass(frozen=True)
@@ -76,17 +59,21 @@ class TextEncoder(PretrainedEncoder):
             for window in (first, *first.overflowing):
                 owners.append(owner)
                 windows.append(window.ids)
-        sums = torch.zeros(len(prepared), len(self.views), model.config.hidden_size, device=device)
-        for group in passes([len(window) for window in windows]):
-            longest = len(windows[group[0]])
-            lengths = torch.tensor([[len(windows[i])] for i in group], device=device)
-            ids = [windows[i] + [pad] * (longest - len(windows[i])) for i in group]
-            mask = torch.arange(longest, device=device) < lengths
-            layers = model(
-                torch.tensor(ids, device=device), attention_mask=mask, output_hidden_states=True
-            ).hidden_states
-            views = torch.cat(
-                [mask[:, None].float() @ layers[n].float() for _, n in self.parsed_views], 1
-            )
-            sums.index_add_(0, torch.tensor([owners[i] for i in group], device=device), views)
-        return self.finish(sums)
+        # Other kinds of model count positions in ways of their own.
+        shared = model.config.model_type == "bert"
+        # Padding, whose sequence is -1, is summed into a spare last row.
+        owner_of = torch.tensor([*owners, len(prepared)], device=device)
+        sums = torch.zeros(
+            len(self.views), len(prepared) + 1, model.config.hidden_size, device=device
+        )
+        for each in passes(windows, pad, shared):
+            ids, positions, sequences = (part.to(device) for part in each)
+            given = {"attention_mask": sequences >= 0}
+            if shared:
+                apart = sequences[:, None, :, None] != sequences[:, None, None]
+                mask = apart.to(model.dtype).masked_fill_(apart, -torch.inf)
+                given = {"attention_mask": mask, "position_ids": positions}
+            layers = model(ids, **given, output_hidden_states=True).hidden_states
+            tokens = torch.stack([layers[layer].flatten(0, 1) for _, layer in self.parsed_views])
+            sums.index_add_(1, owner_of[sequences.flatten()], tokens.float())
+        return self.finish(sums[:, :-1].transpose(0, 1))

@@ -1,6 +1,6 @@
 """Learners, by the name that a card gives them."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from models.card import Card
 from models.errors import KshotError
@@ -8,10 +8,13 @@ from models.kernels import build_kernel
 from models.learners.anil import ANIL
 from models.learners.base import Learner
 from models.learners.bayes_linear import BayesLinear
+from models.learners.dp_mixture import DirichletMixture
 from models.learners.fomaml import FirstOrderMAML
 from models.learners.kernel_ridge import KernelRidge
+from models.learners.llama import LLAMA
 from models.learners.maml import MAML
 from models.learners.meta_sgd import MetaSGD
+from models.learners.mixture import Mixture
 from models.learners.pooled import Pooled
 from models.learners.proto_maml import ProtoMAML
 from models.learners.protonet import ProtoNet
@@ -29,19 +32,36 @@ LEARNERS: dict[str, type[Learner]] = {
     "protonet": ProtoNet,
     "proto-maml": ProtoMAML,
     "pooled": Pooled,
+    "llama": LLAMA,
+    "mixture": Mixture,
+    "dp-mixture": DirichletMixture,
 }
 
 
-def settings_of(name: str) -> set[str]:
+def learner_class(name: str) -> type[Learner]:
     if name not in LEARNERS:
         raise KshotError(f"there is no learner {name}; use {', '.join(LEARNERS)}")
-    return {field.name for field in fields(LEARNERS[name])}
+    return LEARNERS[name]
+
+
+def settings_of(name: str, inner: str = "maml") -> set[str]:
+    """A mixture takes its `inner` learner's too."""
+    own = {field.name for field in fields(learner_class(name))}
+    if "inner" not in own:
+        return own
+    if not issubclass(learner_class(inner), MAML):
+        raise KshotError(f"a mixture needs a gradient learner, and {inner} is none")
+    return own | settings_of(inner)
 
 
 def build_learner(card: Card) -> Learner:
     settings = dict(card.learner)
-    learner = LEARNERS[settings.pop("name")]
-    if learner is KernelRidge:
+    learner = learner_class(settings.pop("name"))
+    if issubclass(learner, Mixture):
+        count = settings.pop("components")
+        inner = build_learner(replace(card, learner={"name": settings.pop("inner"), **settings}))
+        settings = {"inner": inner, "components": count}
+    elif learner is KernelRidge:
         settings["kernel"] = build_kernel(card.network)
     else:
         settings["network"] = build_network(card.network)

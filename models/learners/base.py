@@ -39,6 +39,10 @@ class Learner(ABC):
     def initial(self) -> Params:
         """`theta` before meta-training."""
 
+    def inherit(self, fresh: Params, earlier: Params) -> Params:
+        """`theta` to go on training from another initialization's, `earlier`."""
+        return {name: earlier.get(name, weight) for name, weight in fresh.items()}
+
     @abstractmethod
     def adapt(self, theta: Params, support: Support) -> Params:
         """`phi` for one task."""
@@ -68,16 +72,20 @@ class Learner(ABC):
         return False
 
     def batch_loss(self, theta: Params, batch: Episode) -> Tensor:
-        return self.mean_over(partial(self.loss, theta), batch)
+        return self.over(partial(self.loss, theta), batch).mean()
 
     def validation_loss(self, theta: Params, batch: Episode) -> Tensor:
-        return self.mean_over(partial(self.query_loss, theta), batch)
+        return self.over(partial(self.query_loss, theta), batch).mean()
 
-    def mean_over(self, loss: Callable[[Episode], Tensor], batch: Episode) -> Tensor:
+    def over(self, work: Callable[[Episode], Tensor], batch: Episode) -> Tensor:
+        """[tasks, ...] the work's result on each task."""
         if len(batch.support.y) > 1 and self.vectorizes(batch.support):
-            losses: Tensor = vmap(loss)(batch)
-            return losses.mean()
-        return torch.stack([loss(episode) for episode in batch.tasks()]).mean()
+            results: Tensor = vmap(work)(batch)
+            return results
+        return torch.stack([work(episode) for episode in batch.tasks()])
+
+    def adapt_each(self, theta: Params, supports: Sequence[Support]) -> list[Params]:
+        return [self.adapt(theta, support) for support in supports]
 
     def adapt_batch(self, theta: Params, supports: Sequence[Support]) -> list[Params]:
         """`adapt` for several tasks of any sizes. A `phi` may have padding classes."""
@@ -89,4 +97,4 @@ class Learner(ABC):
             if self.vectorizes(batch):
                 phi = vmap(partial(self.adapt, theta))(batch)
                 return [{name: phi[name][i] for name in phi} for i in range(len(supports))]
-        return [self.adapt(theta, support) for support in supports]
+        return self.adapt_each(theta, supports)

@@ -5,14 +5,13 @@ what tasks share and L how they differ, so a column that never mattered can't di
 The posterior of u has precision ΨᵀΛΨ + I, where Ψ = features · L and Λ is the noise's precision.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.learners.base import Output
+from models.learners.base import Learner, Output
 from models.learners.network import NetworkLearner
 from models.networks.base import Normalizer
 from models.support import Episode, Params, Support
@@ -23,6 +22,8 @@ SHARED_DIRECTIONS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class BayesLinear(NetworkLearner):
+    adapt_batch = Learner.adapt_each  # Padding would only make each solve larger.
+
     def initial(self) -> Params:
         width = self.network.width
         return super().initial() | {
@@ -75,10 +76,4 @@ class BayesLinear(NetworkLearner):
         """The queries' negative log-likelihood."""
         query = episode.query
         values, stddev, _ = self.predict(theta, self.adapt(theta, episode.support), query.x)
-        if stddev is None:
-            return query.loss(values)
-        return (((values - query.y)[:, 0] / stddev).square() / 2 + stddev.log()) @ query.shares()
-
-    def adapt_batch(self, theta: Params, supports: Sequence[Support]) -> list[Params]:
-        """One solve each, which padding would only make larger."""
-        return [self.adapt(theta, support) for support in supports]
+        return query.loss(values) if stddev is None else query.surprise(values, stddev)

@@ -22,8 +22,14 @@ def initial() -> Params:
     return HEAT.initial() | FAMILIAR.initial() | BORDER.initial() | ERRORS.initial()
 
 
+def squares(rows: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vecdot(rows, rows)
+    return lengths
+
+
 def distances(plain: Tensor, others: Tensor) -> Tensor:
-    return plain.square().sum(1, keepdim=True) + others.square().sum(1) - 2 * plain @ others.T
+    """Squared."""
+    return torch.addmm(squares(plain)[:, None] + squares(others), plain, others.T, alpha=-2)
 
 
 def familiarity(phi: Params, to_examples: Tensor, to_centres: Tensor, scores: Tensor) -> Tensor:

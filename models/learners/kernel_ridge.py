@@ -12,8 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from models.kernels.base import TRAITS, Dials, Kernel, evidence, sampled_rows
+from models.kernels.metric import mapped
 from models.learners import confidence
 from models.learners.base import Learner, Output
+from models.learners.confidence import squares
 from models.support import Episode, Params, Support
 
 RIDGE = Dials(
@@ -22,15 +24,16 @@ RIDGE = Dials(
 NAMES = Dials("names", TRAITS + 2, ["trust", "noise", "pull", "centring"])
 
 
-def gram(phi: Params, a: Tensor, b: Tensor) -> Tensor:
-    """A constant, a linear and a Gaussian term."""
+def gram(phi: Params, a: Tensor, b: Tensor, b_squares: Tensor | None = None) -> Tensor:
+    """A constant, a linear and a Gaussian term. `b_squares` are `b`'s squared lengths."""
     dots = a @ b.T
-    distances = (a.square().sum(1, keepdim=True) + b.square().sum(1) - 2 * dots).clamp(min=0)
-    return phi["offset"] + torch.lerp(dots, (-phi["sharpness"] * distances).exp(), phi["curve"])
+    lengths = squares(a)[:, None] + (squares(b) if b_squares is None else b_squares)
+    gaussian = (lengths.sub(dots, alpha=2).clamp(min=0) * -phi["sharpness"]).exp()
+    return phi["offset"] + torch.lerp(dots, gaussian, phi["curve"])
 
 
-def discriminant(fits: Tensor, strength: Tensor) -> Params:
-    """From ridge scores to Fisher's discriminant, given each class's mean scores [N, N].
+def discriminant(fits: Tensor, strength: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix and bias from ridge scores to Fisher's, given each class's mean scores [N, N].
 
     With many classes, least squares lets a class that lies between others be drowned by them.
     """
@@ -40,7 +43,7 @@ def discriminant(fits: Tensor, strength: Tensor) -> Params:
     mixing = torch.linalg.inv(identity - strength * fits)
     mixing = mixing / mixing.diag().mean()
     bias = -strength * (fits * mixing).sum(1) / 2
-    return {"mixing": mixing, "bias": bias - bias.mean()}
+    return mixing, bias - bias.mean()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +53,17 @@ class KernelRidge(Learner):
     def initial(self) -> Params:
         return self.kernel.initial() | RIDGE.initial() | NAMES.initial() | confidence.initial()
 
+    def inherit(self, fresh: Params, earlier: Params) -> Params:
+        """With the metric, which only some have."""
+        return fresh | earlier
+
     def adapt(self, theta: Params, support: Support) -> Params:
         y, count = support.y, len(support.y)
         if support.regression:
             level, spread = y.mean(), y.std(correction=0).clamp(min=1e-6)
             support = support._replace(y=(y := (y - level) / spread))
+        plain = support.x
+        support = support._replace(x=mapped(theta, plain), names=mapped(theta, support.names))
         phi = self.kernel.fit(theta, support)
         dials = RIDGE(theta, phi["traits"])
         phi["curve"], phi["sharpness"] = (
@@ -85,19 +94,21 @@ class KernelRidge(Learner):
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(precise))
         weights = inverse @ answers.to(inverse.dtype)
         held_out = (answers - weights / inverse.diag()[:, None])[:count].to(y.dtype)
-        phi |= {"rows": rows, "weights": weights.to(y.dtype)}
-        phi["examples"] = self.kernel.plain(phi, support.x)
+        phi |= {"rows": rows, "squares": squares(rows), "weights": weights.to(y.dtype)}
+        phi["examples"] = self.kernel.plain(phi, plain)
 
         if support.regression:
             phi |= {"level": level, "spread": spread, "held_out": level + spread * held_out}
             return phi | confidence.fit_errors(theta, phi, y - held_out)
         # A small class reaches less far, and holding an example out makes its class smaller.
         sizes = y.sum(0)
-        phi["reach"] = (sizes / sizes.mean()).pow(-dials["balance"] / 2)
+        reach = (sizes / sizes.mean()).pow(-dials["balance"] / 2)
         without = ((sizes - y).clamp(min=1) / sizes.mean()).pow(-dials["balance"] / 2)
         in_sample = (answers - noise[:, None] * phi["weights"])[:count]
-        phi |= discriminant((y / sizes).T @ in_sample, 0.95 * dials["fisher"].add(1).sigmoid())
-        phi["held_out"] = (held_out * without) @ phi["mixing"] + phi["bias"] + leaning
+        strength = 0.95 * dials["fisher"].add(1).sigmoid()
+        mixing, phi["bias"] = discriminant((y / sizes).T @ in_sample, strength)
+        phi["weights"] = (phi["weights"] * reach) @ mixing
+        phi["held_out"] = (held_out * without) @ mixing + phi["bias"] + leaning
         return phi | confidence.fit_classes(theta, phi, support)
 
     def use_names(self, theta: Params, phi: Params, support: Support) -> tuple[Tensor, ...]:
@@ -119,15 +130,15 @@ class KernelRidge(Learner):
         pull = names * (trust * dials["pull"].exp() / 2 / support.y.sum(0).sqrt())[:, None]
         return names, dials["noise"].exp() / (trust + 1e-6) + 1e-3, pull
 
-    def scores(self, phi: Params, x: Tensor) -> Tensor:
-        features = self.kernel.features(phi, x)
-        scores = gram(phi, features, phi["rows"]) @ phi["weights"]
-        if "mixing" in phi:
-            scores = (scores * phi["reach"]) @ phi["mixing"] + phi["bias"]
-        return scores + features @ phi["names"].T if "names" in phi else scores
+    def scores(self, theta: Params, phi: Params, x: Tensor) -> Tensor:
+        features = self.kernel.features(phi, mapped(theta, x))
+        scores = gram(phi, features, phi["rows"], phi["squares"]) @ phi["weights"]
+        if "names" in phi:
+            scores = scores.addmm(features, phi["names"].T)
+        return scores + phi["bias"] if "bias" in phi else scores
 
     def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
-        scores, plain = self.scores(phi, x), self.kernel.plain(phi, x)
+        scores, plain = self.scores(theta, phi, x), self.kernel.plain(phi, x)
         if "level" in phi:
             return Output(phi["level"] + phi["spread"] * scores, confidence.stddev(phi, plain))
         return Output(scores * phi["temperature"], novelty=confidence.novelty(phi, plain, scores))
@@ -144,7 +155,7 @@ class KernelRidge(Learner):
                 fit
                 + 0.3 * ((errors.detach() / stddev.square() / 8).log1p() * 4 + stddev.log()).mean()
             )
-        scores = self.scores(phi, query.x)
+        scores = self.scores(theta, phi, query.x)
         # The scores learn from a smooth count of errors, and the temperature from likelihood.
         margins = (scores * query.y).sum(1) - (scores - 1e4 * query.y).amax(1)
         belongs = query.y.any(1)

@@ -33,6 +33,10 @@ class Normalizer:
         offset = shift - self.statistics[mean] * slope
         return h * slope.to(h.dtype).view(per_channel) + offset.to(h.dtype).view(per_channel)
 
+    def watch(self, layer: str, inputs: Tensor, outputs: Tensor) -> Tensor:
+        """Networks pass their dense and convolution layers through here, for K-FAC to see."""
+        return outputs
+
     def _average(self, h: Tensor) -> Tensor:
         rows = h.mean(tuple(range(2, h.dim()))) if h.dim() > 2 else h
         rows = rows.to(torch.promote_types(h.dtype, torch.float32))

@@ -40,7 +40,7 @@ class OmniglotNetwork:
 
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         for layer in ("conv0", "conv1", "conv2", "conv3"):
-            x = convolve(x, weights[f"{layer}.weight"], stride=2)
+            x = normalize.watch(layer, x, convolve(x, weights[f"{layer}.weight"], stride=2))
             x = normalize(layer, x, None, weights[f"{layer}.shift"]).relu()
         return x.mean((2, 3))
 
@@ -62,7 +62,7 @@ class MiniImageNetNetwork:
 
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         for layer in ("conv0", "conv1", "conv2", "conv3"):
-            x = convolve(x, weights[f"{layer}.weight"])
+            x = normalize.watch(layer, x, convolve(x, weights[f"{layer}.weight"]))
             x = F.max_pool2d(normalize(layer, x, None, weights[f"{layer}.shift"]), 2).relu()
         return x.flatten(1)
 
@@ -86,7 +86,7 @@ class WideNetwork:
 
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         for layer in range(len(self.channels)):
-            x = convolve(x, weights[f"conv{layer}.weight"])
+            x = normalize.watch(f"conv{layer}", x, convolve(x, weights[f"conv{layer}.weight"]))
             if layer in self.pooled:
                 x = F.max_pool2d(x, 2)
             scale, shift = weights[f"conv{layer}.scale"], weights[f"conv{layer}.shift"]

@@ -1,5 +1,6 @@
 """An operator's own PyTorch module as a network."""
 
+import copy
 import sys
 import threading
 from collections.abc import Sequence
@@ -65,13 +66,11 @@ class CustomNetwork:
         except RuntimeError as error:
             message = f"the network {name} doesn't take inputs of shape {list(shape)}: {error}"
             raise KshotError(message) from error
-        self.norms = []
         for layer, child in list(self.module.named_modules()):
             if isinstance(child, _BatchNorm):
-                self.norms.append(SupportNorm(layer, child))
-                self.module.set_submodule(layer, self.norms[-1])
-        # `functional_call` swaps the module's weights for the length of a call.
-        self.lock = threading.Lock()
+                self.module.set_submodule(layer, SupportNorm(layer, child))
+        # `functional_call` swaps the module's weights for a while, so each thread has a copy.
+        self.local = threading.local()
 
     def initial(self) -> Params:
         named = self.module.named_parameters()
@@ -80,8 +79,10 @@ class CustomNetwork:
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         own = {name: weights[f"body.{name}"] for name, _ in self.module.named_parameters()}
         own |= {name: buffer.to(x.device) for name, buffer in self.module.named_buffers()}
-        with self.lock:
-            for norm in self.norms:
-                norm.normalize = normalize
-            features: Tensor = functional_call(self.module, own, (x,))
+        if not hasattr(self.local, "module"):
+            self.local.module = copy.deepcopy(self.module)
+        for child in self.local.module.modules():
+            if isinstance(child, SupportNorm):
+                child.normalize = normalize
+        features: Tensor = functional_call(self.local.module, own, (x,))
         return features.flatten(1)

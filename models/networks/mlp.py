@@ -33,6 +33,7 @@ class MLP:
 
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         h = x.flatten(1)
-        for layer in range(len(self.hidden)):
-            h = F.linear(h, weights[f"dense{layer}.weight"], weights[f"dense{layer}.bias"]).relu()
+        for layer in (f"dense{index}" for index in range(len(self.hidden))):
+            outputs = F.linear(h, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
+            h = normalize.watch(layer, h, outputs).relu()
         return h

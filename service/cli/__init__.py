@@ -11,6 +11,7 @@ from service.cli.evaluate import evaluate
 from service.cli.predict import predict
 from service.cli.serve import serve, worker
 from service.cli.train import train
+from store.errors import StoreError
 
 app = typer.Typer(
     help="Few-shot adaptation as a service.",
@@ -27,5 +28,5 @@ app.add_typer(keys.app, name="keys")
 def main() -> None:
     try:
         app()
-    except (KshotError, OSError) as error:
+    except (KshotError, StoreError, OSError) as error:
         sys.exit(f"kshot: {error}")

@@ -2,7 +2,7 @@
 
 import os
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -29,11 +29,14 @@ def serve(
 
 def worker(
     concurrency: Annotated[int, typer.Option(min=1, help="Child processes; one for a GPU.")] = 1,
+    only: Annotated[
+        Literal["adapt", "train"] | None, typer.Option(help="Take one kind of job.")
+    ] = None,
     metrics_port: Annotated[int | None, typer.Option(help="Serve Prometheus metrics here.")] = None,
     metrics_host: Annotated[str, typer.Option(help="The address for them.")] = "127.0.0.1",
     data_dir: options.DataDir = None,
 ) -> None:
-    """Run a Celery worker that adapts the tasks announced through KSHOT_REDIS_URL."""
+    """Run a Celery worker that does the jobs announced through KSHOT_REDIS_URL."""
     from service.cli.storage import read_settings
 
     settings = read_settings(data_dir)
@@ -54,4 +57,7 @@ def worker(
         # Celery puts the current folder on the import path, where a user's models.py would win.
         app.loader.import_from_cwd = app.loader.import_module
         quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-        app.worker_main(["--quiet", "worker", f"--concurrency={concurrency}", *quiet])
+        queues = ",".join(f"kshot.{job}" for job in ([only] if only else ["adapt", "train"]))
+        app.worker_main(
+            ["--quiet", "worker", f"--concurrency={concurrency}", f"--queues={queues}", *quiet]
+        )

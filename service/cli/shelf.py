@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from models.checkpoints import Files
 from models.initialization import Initialization
 
 
@@ -14,7 +15,7 @@ class FileShelf:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
-        self.checkpoint = path.with_name(f"{path.name}.checkpoint")
+        self.checkpoints = Files(path)
 
     def put(self, content: bytes) -> None:
         self.path.write_bytes(content)
@@ -26,10 +27,14 @@ class FileShelf:
 class StoreShelf:
     def __init__(self, data_dir: Path | None, tenant: str | None, name: str) -> None:
         from service.cli.storage import open_store
+        from store import tenants
 
         self.settings, self.database = open_store(data_dir)
         self.tenant = tenant
-        self.checkpoint = self.settings.data_dir / f"{tenant or ''}@{name}.checkpoint"
+        if tenant is not None:
+            with self.database.write() as connection:
+                tenants.ensure(connection, tenant)
+        self.checkpoints = Files(self.settings.data_dir / f"{tenant or ''}@{name}")
 
     def put(self, content: bytes) -> None:
         from worker.catalog import register

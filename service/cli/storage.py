@@ -10,7 +10,6 @@ from sqlalchemy.exc import OperationalError
 
 from models.errors import KshotError
 from store import initializations
-from store.errors import StoreError
 from store.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,8 +21,6 @@ def explained() -> Iterator[None]:
     """The store's failures as messages rather than tracebacks."""
     try:
         yield
-    except StoreError as error:
-        raise KshotError(str(error)) from error
     except OperationalError as error:
         raise KshotError(f"the database can't be used: {error.orig}") from error
 

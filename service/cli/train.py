@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -46,7 +45,7 @@ def command_line() -> str:
 def train(
     data: Annotated[
         list[str],
-        typer.Argument(help="Tables, folders of classes, or sinusoid, sinusoid-meta-sgd, tables."),
+        typer.Argument(help="Tables, folders of classes, or generated tasks such as sinusoid."),
     ],
     name: Annotated[str, typer.Option(help="What tasks will call the initialization.")],
     out: Annotated[
@@ -57,7 +56,7 @@ def train(
         str | None,
         model(
             "kernel-ridge, bayes-linear, maml, fomaml, meta-sgd, reptile, anil, protonet, "
-            "proto-maml or pooled."
+            "proto-maml, pooled, llama, mixture or dp-mixture."
         ),
     ] = None,
     network: Annotated[
@@ -68,6 +67,10 @@ def train(
     step_size: Annotated[float | None, model("The size of those steps.", min=0)] = None,
     minibatch: Annotated[int | None, model("Examples in one of Reptile's steps.", min=1)] = None,
     test_steps: Annotated[int | None, model("Steps when serving, if others.", min=0)] = None,
+    inner_learner: Annotated[str | None, model("The gradient learner inside a mixture.")] = None,
+    components: Annotated[
+        int | None, model("A mixture's; the most, for dp-mixture.", min=1)
+    ] = None,
     steps: Annotated[int | None, plan(help="The most meta-training steps.", min=0)] = None,
     tasks: Annotated[int | None, plan(help="Tasks in a step.", min=1)] = None,
     ways: Annotated[list[int] | None, plan(help="Classes in a task; repeat to mix.", min=2)] = None,
@@ -98,14 +101,13 @@ def train(
     cache: options.Cache = None,
 ) -> None:
     """Meta-train an initialization. After an interrupt, the same command resumes."""
-    from models.comparison import compare
-    from models.course import checkpoints, prepare_course, run_best
     from models.data.dataset import ColumnNames
     from models.devices import pick_device
     from models.evaluation import Score
     from models.initialization import version_of
     from models.names import check_name
-    from models.recipes import Choices, candidates
+    from models.recipes import Choices
+    from models.teaching import Teaching
     from service.cli.shelf import FileShelf, StoreShelf, find_initialization
     from service.cli.terminal import progress_bar, show_table
 
@@ -115,6 +117,7 @@ def train(
         step_size=step_size, minibatch=minibatch, test_steps=test_steps, steps=steps, tasks=tasks,
         ways=ways or None, shots=shots or None, queries=queries, rate=rate, patience=patience,
         bfloat16=bfloat16, seed=seed, hold_out=hold_out, turn=turn, distort=distort,
+        inner_learner=inner_learner, components=components,
     )  # fmt: skip
     columns = ColumnNames(
         text_column, image_column, label_column, target_column, task_column,
@@ -125,19 +128,13 @@ def train(
     start = find_initialization(base, data_dir, tenant, processor) if base else None
     with progress_bar() as progress:
         parts = [read_data(part, columns, skip_label) for part in data]
-        courses = [
-            prepare_course(name, parts, each, processor, start, cache, progress)
-            for each in ([choices] if start else candidates(parts[0], choices))
-        ]
-        course, trained = run_best(courses, shelf.checkpoint, progress)
-        scores = compare(course, trained, progress)
-    training = trained.card.training | {"command": command_line(), "credit": credit}
-    content = replace(
-        trained, card=replace(trained.card, training=training, scores=scores)
-    ).to_bytes()
+        teaching = Teaching(name, parts, choices, processor, start, cache).with_default_base()
+        trained = teaching.run(
+            shelf.checkpoints, progress, {"command": command_line(), "credit": credit}
+        )
+    content, scores = trained.to_bytes(), trained.card.scores
     shelf.put(content)
-    for checkpoint in checkpoints(shelf.checkpoint, courses):
-        checkpoint.unlink(missing_ok=True)
+    shelf.checkpoints.clear()
     how = f"{trained.card.learner['name']}, {trained.card.network['name']}"
     size = (f"{scores['ways']}-way " if "ways" in scores else "") + f"{scores['shots']}-shot"
     rows = [(method, Score(**value)) for method, value in scores["methods"].items()]

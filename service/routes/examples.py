@@ -32,8 +32,7 @@ def list_examples(
     with service.database.read() as connection:
         task = tasks.get(connection, tenant, task_id)
         rows = examples.read(connection, task.pk, after=int(cursor or 0), limit=limit + 1)
-    items = [example_reply(task.summary["kind"], row) for row in rows[:limit]]
-    return Page(items=items, next_cursor=str(rows[limit - 1].pk) if len(rows) > limit else None)
+    return Page.of(rows, limit, lambda row: example_reply(task.kind, row))
 
 
 @router.post("/tasks/{task_id}/examples", status_code=201, responses=ACCEPTED)

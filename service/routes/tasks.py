@@ -99,8 +99,7 @@ def list_tasks(request: Request, cursor: Cursor = None, limit: Limit = 50) -> Pa
     service, tenant = caller(request)
     with service.database.read() as connection:
         rows = tasks.page(connection, tenant, int(cursor or 0), limit + 1)
-    following = str(rows[limit - 1].pk) if len(rows) > limit else None
-    return Page(items=[TaskReply.of(row) for row in rows[:limit]], next_cursor=following)
+    return Page.of(rows, limit, TaskReply.of)
 
 
 @router.delete("/tasks/{task_id}", status_code=204)

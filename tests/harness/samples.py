@@ -26,7 +26,10 @@ def wave(seed, shots=10, queries=20):
         rng.uniform(-5, 5, shots + queries),
     )
     y = amplitude * np.sin(x - phase)
-    support = [{"features": [a], "target": b} for a, b in zip(x[:shots], y[:shots], strict=True)]
+    support = [
+        {"features": [a], "target": b}
+        for a, b in zip(x[:shots].tolist(), y[:shots].tolist(), strict=True)
+    ]
     return support, [{"features": [a]} for a in x[shots:]], y[shots:]
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from models.checkpoints import Files
 from models.course import prepare_course, run_course
 from models.data.dataset import Dataset
 from models.data.episodes import Shape
@@ -25,13 +26,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_course(course(), tmp_path / "checkpoint", interrupt)
+        run_course(course(), Files(tmp_path / "run"), 0, interrupt)
     resumed = run_course(
-        course(), tmp_path / "checkpoint", lambda stage, done, total: steps.append(done)
+        course(), Files(tmp_path / "run"), 0, lambda stage, done, total: steps.append(done)
     )
     assert steps[0] == 13
     assert resumed.to_bytes() == run_course(course()).to_bytes()
-    assert resumed.to_bytes() != run_course(course(seed=1), tmp_path / "checkpoint").to_bytes()
+    assert resumed.to_bytes() != run_course(course(seed=1), Files(tmp_path / "run"), 0).to_bytes()
 
 
 def test_training_stops_when_validation_does_not_improve():

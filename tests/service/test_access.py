@@ -105,6 +105,18 @@ def test_a_tenants_initialization_shadows_a_shared_one_for_it_alone(keyed, tmp_p
     assert keyed.acme.delete(path).status_code == 204
 
 
+def test_a_training_reaches_no_other_tenants_tasks_and_is_seen_by_none(keyed):
+    keyed.default.put("/v1/tasks/private", json=body(0))
+    wish = {"name": "mine", "base": "sinusoid-maml", "tasks": ["private"]}
+    assert keyed.acme.post("/v1/initializations", json=wish).status_code == 422
+    path = keyed.default.post("/v1/initializations", json=wish).headers["Location"]
+    assert [keyed.acme.request(method, path).status_code for method in ("GET", "DELETE")] == [
+        404,
+        404,
+    ]
+    keyed.default.delete("/v1/tasks/private")
+
+
 def test_a_predicting_key_does_nothing_else_and_stops_when_revoked(keyed):
     client = keyed.client("default", "--predict-only")
     key = client.headers["Authorization"].split()[1]

@@ -101,7 +101,7 @@ def test_labels_of_a_history_keep_their_meaning_from_task_to_task(embedded, tmp_
 
 BARE = """
 import sys
-sys.modules.update(dict.fromkeys("sqlalchemy fastapi celery redis pydantic store worker".split()))
+sys.modules.update(dict.fromkeys("sqlalchemy fastapi celery redis pydantic worker".split()))
 from service.cli import main
 main()
 """

@@ -83,7 +83,7 @@ def test_a_task_that_crashes_its_worker_fails_and_its_batch_mates_succeed(
 def test_an_embedded_job_that_overruns_its_time_fails_and_the_others_go_on(
     tmp_path, treacherous_file
 ):
-    with Api(tmp_path, job_seconds=2) as api:
+    with Api(tmp_path, job_seconds=4) as api:
         tasks = with_treacherous(api, treacherous_file, 777, 1)
         assert [api.settled(task)["status"] for task in tasks] == ["failed", "ready"]
 

@@ -18,7 +18,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("card", sa.JSON(), nullable=False),
-        sa.Column("registered_at", sa.Double(), nullable=False),
+        sa.Column("named_at", sa.Double(), nullable=True),
         sa.Column("content", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
             ["tenant"],
@@ -37,6 +37,7 @@ def upgrade() -> None:
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("ready_version", sa.Integer(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("example_count", sa.Integer(), nullable=False),
         sa.Column("summary", sa.JSON(), nullable=False),
         sa.Column("outcome", sa.JSON(), nullable=True),
@@ -135,5 +136,28 @@ def upgrade() -> None:
         sa.Column("predict_only", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("revoked_at", sa.Double(), nullable=True),
+    )
+    op.create_table(
+        "trainings",
+        sa.Column("pk", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("tenant", sa.Text(), sa.ForeignKey("tenants.name"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("report", sa.JSON(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("lease", sa.Text(), index=True),
+        sa.Column("due_at", sa.Double(), index=True),
+        sa.UniqueConstraint("tenant", "id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "checkpoints",
+        sa.Column("training_pk", sa.BigInteger(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["training_pk"], ["trainings.pk"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("training_pk", "number"),
     )
     op.execute("INSERT INTO tenants (name) VALUES ('default')")

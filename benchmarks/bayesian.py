@@ -1,0 +1,253 @@
+"""LLAMA's uncertainty, mixtures of initializations, and a stream of changing tasks."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from matplotlib.figure import Figure
+from PIL import Image, ImageEnhance, ImageFilter
+
+from benchmarks.accuracy import Results
+from benchmarks.report import mean, table
+from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
+from models import evaluation
+from models.checkpoints import Run
+from models.course import prepare_course, untrained
+from models.data.dataset import read_dataset
+from models.data.encoding import silent
+from models.data.episodes import Encoded, Mixture, Pool, Shape, Source, Turned
+from models.data.generated import FAMILIES
+from models.data.material import material_of
+from models.encoders.pixels import PixelEncoder
+from models.initialization import CPU, Initialization
+from models.recipes import Choices
+from models.support import Episode
+from models.training import Plan, meta_train
+
+KINDS = ("polynomial", "sinusoid", "sawtooth")
+CURVE_TASKS = Shape(1, 10, 50)
+CURVE_PLAN = Plan(6000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
+SAME_PARAMETERS = (71, 71)
+"""5,325 weights, beside three components' 5,283."""
+
+
+@torch.no_grad()
+def uncertainty_rows() -> Iterator[list[object]]:
+    """MAML's constant variance is the best one for these very queries."""
+    llama, maml = load_shipped("sinusoid-llama"), load_shipped("sinusoid-maml")
+    for shots in (5, 10):
+        tasks, errors, spreads = (
+            evaluation.draw(FAMILIES["sinusoid"], Shape(1, shots, 50), 600, 1),
+            [],
+            [],
+        )
+        for support, query in tasks:
+            output = llama.learner.predict(
+                llama.theta, llama.learner.adapt(llama.theta, support), query.x
+            )
+            errors.append((output.values - query.y)[:, 0].abs())
+            spreads.append(output.stddev)
+        error, spread = torch.cat(errors).numpy(), torch.cat(spreads).numpy()
+        variance = evaluation.score(evaluation.adapted(maml), tasks).mean
+        likelihoods = (
+            -np.mean((error / spread) ** 2 / 2 + np.log(spread)),
+            -(1 + np.log(variance)) / 2,
+        )
+        quarters = ", ".join(f"{part.mean():.2f}" for part in np.split(spread[error.argsort()], 4))
+        constant = np.log(2 * np.pi) / 2
+        yield [
+            shots,
+            f"{np.mean(error < 1.645 * spread):.1%}",
+            quarters,
+            *(f"{each - constant:.2f}" for each in likelihoods),
+        ]
+
+
+@torch.no_grad()
+def calibration_rows(space: Workspace) -> Iterator[list[object]]:
+    options = (
+        "--inner-steps 1 --step-size 0.4 --steps 2000 --tasks 2 --ways 10 --shots 1 --queries 3"
+    )
+    material = material_of(space.dataset("omniglot"), 0, 423)
+    for learner in ("maml", "llama"):
+        arguments = [*options.split(), "--learner", learner, "--hold-out", 423, "--turn"]
+        start, results = (
+            space.trained(f"brief-{learner}", space.path("omniglot"), *arguments),
+            Results(),
+        )
+        source = Turned(material.encoded(start, space.cache, silent).source(start, "test"))
+        for support, query in evaluation.draw(source, Shape(5, 1, 5), 600, 1):
+            results.add(evaluation.adapted(start)(support, query.x), query.y)
+        yield [learner, mean(results.accuracies), f"{results.calibration_error():.3f}"]
+
+
+def on_curves(
+    learner: str, components: int | None = None, hidden: Sequence[int] = (40, 40)
+) -> Initialization:
+    choices = Choices(learner=learner, components=components, inner_steps=1, step_size=0.01)
+    card = prepare_course(learner, ["curves"], choices, CPU).start.card
+    return untrained(replace(card, network=card.network | {"hidden": hidden}), 0, CPU, {})
+
+
+def trained(start: Initialization, plan: Plan, sources: tuple[Source, Source]) -> Initialization:
+    return replace(start, theta=meta_train(start.learner, start.theta, plan, sources, CPU).best)
+
+
+def mixture_rows() -> Iterator[list[object]]:
+    tasks = [evaluation.draw(FAMILIES[kind], CURVE_TASKS, 600, 1) for kind in KINDS]
+    for name, start in (
+        ("MAML", on_curves("maml", None, SAME_PARAMETERS)),
+        ("Mixture of 3", on_curves("mixture", 3)),
+    ):
+        model = trained(start, CURVE_PLAN, (FAMILIES["curves"],) * 2)
+        errors = [evaluation.results(evaluation.adapted(model), each) for each in tasks]
+        yield [name, *(mean(each, 2) for each in errors), mean(np.ravel(errors), 2)]
+    shares = [
+        torch.stack(
+            [model.learner.adapt(model.theta, t.support)["responsibilities"] for t in each]
+        ).mean(0)
+        for each in tasks
+    ]
+    yield [
+        "Its mean responsibilities",
+        *(", ".join(f"{s:.2f}" for s in each) for each in shares),
+        "",
+    ]
+
+
+def picture_rows(space: Workspace) -> Iterator[list[object]]:
+    """Each task's pictures all go through one of four filters."""
+    dataset, encoder = read_dataset(space.path("cifar_fs")), PixelEncoder(32)
+    filters = [
+        lambda picture: picture,
+        lambda picture: picture.filter(ImageFilter.GaussianBlur(1.5)),
+        lambda picture: ImageEnhance.Brightness(picture).enhance(0.3),
+        lambda picture: picture.convert("L").filter(ImageFilter.CONTOUR).convert("RGB"),
+    ]
+    pictures = [Image.open(io.BytesIO(content)).convert("RGB") for content in dataset.inputs]
+    y = torch.from_numpy(np.unique(dataset.labels, return_inverse=True)[1])
+    data = [Encoded(encoder.encode([np.array(f(p)) for p in pictures], CPU), y) for f in filters]
+    split = material_of(dataset, 0, None).split
+    train, validation, test = (
+        Mixture([Pool(d, part) for d in data])
+        for part in (split.train, split.validation, split.test)
+    )
+    tasks = evaluation.draw(test, Shape(5, 5, 10), 600, 1)
+    card = prepare_course(
+        "pictures",
+        [dataset],
+        Choices(learner="mixture", network="omniglot", inner_steps=1, step_size=0.4),
+        CPU,
+    ).start.card
+    card = replace(
+        card, encoder=encoder.spec, network={"name": "omniglot", "shape": [3, 32, 32], "width": 32}
+    )
+    plan = Plan(1500, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
+    for count in (1, 2, 4):
+        start = untrained(replace(card, learner=card.learner | {"components": count}), 0, CPU, {})
+        yield [
+            count,
+            mean(
+                evaluation.results(
+                    evaluation.adapted(trained(start, plan, (train, validation))), tasks
+                )
+            ),
+        ]
+
+
+@dataclass
+class Stream:
+    """The families in sequence. The learner is told nothing of a switch."""
+
+    kinds: Sequence[str]
+    phase: int
+    drawn: int = 0
+
+    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+        self.drawn += 1
+        return FAMILIES[self.kinds[(self.drawn - 1) // self.phase]].sample(rng, shape, count)
+
+
+def follow(start: Initialization, stream: Stream) -> tuple[list[int], np.ndarray]:
+    """The steps at which components appear, and each family's error every 100 steps."""
+    tasks = [FAMILIES[kind].sample(np.random.default_rng(1), CURVE_TASKS, 1000) for kind in KINDS]
+    births, errors = [], []
+
+    @torch.no_grad()
+    def report(run: Run) -> None:
+        if run.theta.get("stream.used", 1) > len(births) + 1:
+            births.append(run.step)
+        if run.step % 100 == 0:
+            errors.append([float(start.learner.validation_loss(run.theta, each)) for each in tasks])
+
+    plan = replace(CURVE_PLAN, steps=len(stream.kinds) * stream.phase, rate=0.002)
+    meta_train(start.learner, start.theta, plan, (stream, FAMILIES["curves"]), CPU, report=report)
+    return births, np.array(errors)
+
+
+def stream_rows(plot: Path, phase: int = 3000) -> Iterator[list[object]]:
+    figure = Figure(figsize=(10, 3.5), layout="constrained")
+    starts = {
+        "MAML": on_curves("maml", None, SAME_PARAMETERS),
+        "dp-mixture": on_curves("dp-mixture"),
+    }
+    for axes, (name, start) in zip(figure.subplots(1, 2, sharey=True), starts.items(), strict=True):
+        births, errors = follow(start, Stream(KINDS, phase))
+        axes.semilogy(100 * np.arange(1, len(errors) + 1), errors, label=KINDS)
+        for step in births:
+            axes.axvline(step, color="grey", linestyle=":")
+        axes.set(
+            title=name, xlabel="step; dotted where a component appears", ylabel="mean squared error"
+        )
+        ends = errors[phase // 100 - 1 :: phase // 100].diagonal()
+        yield [
+            name,
+            "in sequence",
+            births or "-",
+            *(f"{then:.2f} → {now:.2f}" for then, now in zip(ends[:2], errors[-1], strict=False)),
+        ]
+    axes.legend(frameon=False)
+    figure.savefig(plot, dpi=100)
+    for kind in ("sinusoid", "curves"):
+        yield [
+            "dp-mixture",
+            f"only {kind}",
+            follow(starts["dp-mixture"], Stream([kind], 2 * phase))[0] or "-",
+            "",
+            "",
+        ]
+
+
+def main(data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = None) -> None:
+    """The parts are llama, omniglot, mixture, pictures and stream."""
+    space = Workspace(data, work)
+    work.mkdir(parents=True, exist_ok=True)
+    tables = {
+        "llama": (
+            [
+                "Shots",
+                "90% interval covers",
+                "`stddev` by quarter of error",
+                "Log-likelihood",
+                "MAML's",
+            ],
+            uncertainty_rows(),
+        ),
+        "omniglot": (["Learner", "5-way 1-shot (%)", "ECE"], calibration_rows(space)),
+        "mixture": (["10-shot MSE", *KINDS, "All"], mixture_rows()),
+        "pictures": (["Components", "5-way 5-shot (%)"], picture_rows(space)),
+        "stream": (
+            ["Learner", "Stream", "New components at", *(f"{k} MSE" for k in KINDS[:2])],
+            stream_rows(work / "stream.png"),
+        ),
+    }
+    for name in part or tables:
+        table(name, *tables[name])
+
+
+if __name__ == "__main__":
+    typer.run(main)

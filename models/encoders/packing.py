@@ -1,0 +1,58 @@
+"""Token sequences of any lengths in few passes through a model, with little padding."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TOKENS_PER_PASS = 2048
+SHARED_ROW = 192
+"""Attention costs a whole row for each token, so sequences share rows only up to this length."""
+
+
+class Pass(NamedTuple):
+    """All are [rows, length]."""
+
+    ids: Tensor
+    positions: Tensor
+    sequences: Tensor
+    """Which sequence each token is of; -1 for padding."""
+
+
+def fill_rows(lengths: Sequence[int], shared: bool) -> list[list[int]]:
+    """The sequences in each row. Shared rows come out about equally full."""
+    longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    if not shared:
+        return [[index] for index in longest_first]
+    count = min(len(lengths), -(-sum(lengths) // SHARED_ROW))
+    rows: list[list[int]] = [[] for _ in range(count)]
+    used = [(0, row) for row in range(count)]
+    for index in longest_first:
+        tokens, row = used[0]
+        rows[row].append(index)
+        heapq.heapreplace(used, (tokens + lengths[index], row))
+    return [rows[row] for _, row in sorted(used, reverse=True)]
+
+
+def passes(sequences: Sequence[Sequence[int]], pad: int, shared: bool) -> Iterator[Pass]:
+    """With `shared`, several sequences lie end to end in a row, and need a mask between them."""
+    lengths = [len(sequence) for sequence in sequences]
+    rows = fill_rows(lengths, shared)
+    while rows:
+        length = sum(lengths[index] for index in rows[0])
+        count = max(1, TOKENS_PER_PASS // length)
+        taken, rows = rows[:count], rows[count:]
+        ids, positions, owners = (np.full((len(taken), length), fill) for fill in (pad, 0, -1))
+        for row, members in enumerate(taken):
+            end = 0
+            for index in members:
+                place = row, slice(end, end := end + lengths[index])
+                ids[place], positions[place], owners[place] = (
+                    sequences[index],
+                    range(lengths[index]),
+                    index,
+                )
+        yield Pass(*map(torch.from_numpy, (ids, positions, owners)))
