@@ -30,7 +30,7 @@ from models.training import Plan, meta_train
 
 KINDS = ("polynomial", "sinusoid", "sawtooth")
 CURVE_TASKS = Shape(1, 10, 50)
-CURVE_PLAN = Plan(6000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
+CURVE_PLAN = Plan(3000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
 SAME_PARAMETERS = (71, 71)
 """5,325 weights, beside three components' 5,283."""
 
@@ -70,7 +70,7 @@ def uncertainty_rows() -> Iterator[list[object]]:
 @torch.no_grad()
 def calibration_rows(space: Workspace) -> Iterator[list[object]]:
     options = (
-        "--inner-steps 1 --step-size 0.4 --steps 2000 --tasks 2 --ways 10 --shots 1 --queries 3"
+        "--inner-steps 1 --step-size 0.4 --steps 1500 --tasks 2 --ways 10 --shots 1 --queries 3"
     )
     material = material_of(space.dataset("omniglot"), 0, 423)
     for learner in ("maml", "llama"):
@@ -88,7 +88,7 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
 def on_curves(
     learner: str, components: int | None = None, hidden: Sequence[int] = (40, 40)
 ) -> Initialization:
-    choices = Choices(learner=learner, components=components, inner_steps=1, step_size=0.01)
+    choices = Choices(learner=learner, components=components, inner_steps=3, step_size=0.01)
     card = prepare_course(learner, ["curves"], choices, CPU).start.card
     return untrained(replace(card, network=card.network | {"hidden": hidden}), 0, CPU, {})
 
@@ -146,7 +146,7 @@ def picture_rows(space: Workspace) -> Iterator[list[object]]:
     card = replace(
         card, encoder=encoder.spec, network={"name": "omniglot", "shape": [3, 32, 32], "width": 32}
     )
-    plan = Plan(1500, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
+    plan = Plan(1000, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
     for count in (1, 2, 4):
         start = untrained(replace(card, learner=card.learner | {"components": count}), 0, CPU, {})
         yield [
@@ -174,7 +174,7 @@ class Stream:
 
 def follow(start: Initialization, stream: Stream) -> tuple[list[int], np.ndarray]:
     """The steps at which components appear, and each family's error every 100 steps."""
-    tasks = [FAMILIES[kind].sample(np.random.default_rng(1), CURVE_TASKS, 1000) for kind in KINDS]
+    tasks = [FAMILIES[kind].sample(np.random.default_rng(1), CURVE_TASKS, 400) for kind in KINDS]
     births, errors = [], []
 
     @torch.no_grad()
@@ -189,7 +189,7 @@ def follow(start: Initialization, stream: Stream) -> tuple[list[int], np.ndarray
     return births, np.array(errors)
 
 
-def stream_rows(plot: Path, phase: int = 3000) -> Iterator[list[object]]:
+def stream_rows(plot: Path, phase: int = 1200) -> Iterator[list[object]]:
     figure = Figure(figsize=(10, 3.5), layout="constrained")
     starts = {
         "MAML": on_curves("maml", None, SAME_PARAMETERS),

@@ -20,8 +20,8 @@ from tests.harness.servers import Api
 
 TEST_CHARACTERS = 423
 SINUSOIDS = {
-    "maml": "--inner-steps 1 --step-size 0.01 --steps 20000",
-    "meta-sgd": "--inner-steps 1 --step-size 0.01 --steps 20000 --rate 0.002",
+    "maml": "--inner-steps 1 --step-size 0.01 --steps 15000",
+    "meta-sgd": "--inner-steps 1 --step-size 0.01 --steps 15000 --rate 0.002",
     "pooled": "--inner-steps 1 --step-size 0.01 --steps 1000",
 }
 OMNIGLOT = {

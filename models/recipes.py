@@ -204,7 +204,7 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
     if card.learner["name"] == KERNEL_RIDGE:
         ways = [2, 2, 3, 4, 6, 10] if card.kind == "features" else [2, 3, 5, 10, 20, 40, 80]
         shots = [1, 2, 3, 5, 10, 20, 40] if card.kind == "features" else [1, 1, 2, 3, 5, 5, 10, 30]
-        steps, rate = (200, 0.01) if "base" in card.training else (1000, 0.03)
+        steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
         plan = Plan(steps, 1, ways, shots, queries=20, rate=rate, validations=5, draws=4)
     elif card.learner["name"] == BAYES_LINEAR:
         steps, rate = (1000, 0.03) if card.network["name"] == "linear" else (2000, 0.01)

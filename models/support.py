@@ -33,11 +33,16 @@ class Support(NamedTuple):
             classes = y.new_zeros(per_class, dtype=torch.long)
         if names is None:
             names = x.new_zeros((*per_class, 0))
-        return cls(x, y, y.new_ones(y.shape[:-1]), classes, names)
+        return cls(x, y, y.new_ones(()).expand(y.shape[:-1]), classes, names)
 
     @property
     def regression(self) -> bool:
         return self.y.shape[-1] == 1
+
+    @property
+    def unpadded(self) -> bool:
+        """Known from how `of` lays `present` out, since `vmap` allows no branch on a value."""
+        return self.present.stride(-1) == 0
 
     def to(self, device: torch.device) -> "Support":
         return Support(*(part.to(device) for part in self))
@@ -97,7 +102,10 @@ def pad(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def stack(supports: Sequence[Support]) -> Support:
-    return Support(*(pad(parts) for parts in zip(*supports, strict=True)))
+    batch = Support(*(pad(parts) for parts in zip(*supports, strict=True)))
+    if all(each.unpadded and len(each.y) == batch.y.shape[1] for each in supports):
+        return Support.of(batch.x, batch.y, batch.classes, batch.names)
+    return batch
 
 
 def stack_episodes(episodes: Sequence[Episode]) -> Episode:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from store import queue, tasks, trainings
 from store.signals import Listener, RedisSignals
-from worker import broker, metrics
+from worker import metrics
 from worker.adapt import Adapter
 from worker.catalog import Catalog
 from worker.trainer import Trainer
@@ -141,14 +141,17 @@ class Embedded(Delivery):
 
 class ThroughCelery(Delivery):
     def start(self) -> None:
+        from worker import broker  # An embedded service needn't wait for Celery to import.
+
         celery = broker.create_app(self.catalog.settings)
         signals = RedisSignals(str(self.catalog.settings.redis_url))
-        self.call_worker = partial(broker.ring, celery, signals)
+        self.call_adapter = partial(broker.ring, celery, signals, broker.ADAPT)
+        self.call_trainer = partial(broker.ring, celery, signals, broker.TRAIN)
         self.spawn(lambda: signals.listen(self.listener, self.stopping))
         super().start()
 
     def deliver(self) -> None:
-        self.call_worker(broker.ADAPT)
+        self.call_adapter()
 
     def deliver_training(self) -> None:
-        self.call_worker(broker.TRAIN)
+        self.call_trainer()

@@ -31,6 +31,8 @@ class Rough:
             return stack_episodes([Episode(support, query)])
         if narrow:
             support, query = closest_classes(rng, Episode(support, query), ways)
+        if support.x.dim() == 3 and rng.random() < 0.4:
+            support, query = muddled(rng, Episode(support, query))
         if rng.random() < 0.1:
             return stack_episodes([with_targets(rng, Episode(support, query))])
         if rng.random() < 0.3:
@@ -55,6 +57,15 @@ def closest_classes(rng: np.random.Generator, episode: Episode, ways: int) -> Ep
         return Support.of(part.x, y, part.classes[kept], part.names[kept]).rows(y.any(1))
 
     return Episode(*map(only, episode))
+
+
+def muddled(rng: np.random.Generator, episode: Episode) -> Episode:
+    """Each view gets its own dose of other rows, as in a field where other layers are the best."""
+    x = torch.cat([part.x for part in episode])
+    doses = torch.from_numpy(rng.uniform(0, 1.2, (x.shape[1], 1)) ** 2).float()
+    others = sum(x[torch.from_numpy(rng.permutation(len(x)))] - x.mean(0) for _ in range(2))
+    parts = F.normalize(x + doses * others / 2**0.5, dim=-1).tensor_split([len(episode.support.x)])
+    return Episode(*(part._replace(x=rows) for part, rows in zip(episode, parts, strict=True)))
 
 
 def spoil(rng: np.random.Generator, names: torch.Tensor) -> torch.Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 from models.kernels.base import TRAITS, Dials, sampled_rows, size_traits
 from models.support import Params, Support
 
+DIALS = Dials("views", TRAITS, ["centring", "boldness"])
+
 
 def separation(x: Tensor, y: Tensor) -> Tensor:
     """[views] how well similarity goes with having the same answer: a difference in deviations."""
@@ -30,15 +32,11 @@ class ViewKernel:
     floor: float = 0.0
     """The least share of the first view. A text model's others help some tasks and hurt others."""
 
-    @property
-    def dials(self) -> Dials:
-        views = [f"view{index}" for index in range(self.shape[0])]
-        return Dials("views", TRAITS, ["centring", "boldness", *views])
-
     def initial(self) -> Params:
-        theta = self.dials.initial()
-        theta["views.bias"][2] = 2.0  # Start near the model's usual embedding.
-        return theta
+        """A view's prior is linear in the shots and in how alike the examples are."""
+        prior = torch.zeros(self.shape[0], 3)
+        prior[0, -1] = 1.0
+        return DIALS.initial() | {"views.prior": prior}
 
     def fit(self, theta: Params, support: Support) -> Params:
         sample = support.rows(sampled_rows(support))
@@ -46,12 +44,13 @@ class ViewKernel:
         # Examples that are all alike are from a field that the last layer knows little of.
         count = len(sample.x)
         alikeness = (sample.x[:, 0].sum(0).square().sum() - count) / max(count * (count - 1), 1)
-        measured = torch.stack([4 * alikeness - 1, separations[0] / 2])
+        measured = torch.stack([(4 * alikeness - 1).tanh(), separations[0].tanh()])
         traits = torch.cat([size_traits(support), measured])
-        dials = self.dials(theta, traits)
-        prior = torch.stack([dials[f"view{index}"] for index in range(self.shape[0])])
+        dials = DIALS(theta, traits)
+        prior = theta["views.prior"] @ torch.cat([traits[[2, 4]], traits.new_ones(1)])
         shares = support.shares() / support.shares().sum()
-        mix = (prior + dials["boldness"].exp() * separations).softmax(0) * (1 - self.floor)
+        evidence = 3 * dials["boldness"].exp() * separations / (1 + separations.max().clamp(min=0))
+        mix = (prior + evidence).softmax(0) * (1 - self.floor)
         return {
             "traits": traits,
             "centre": torch.tensordot(shares, support.x, 1) * dials["centring"].sigmoid(),

@@ -96,5 +96,8 @@ class Learner(ABC):
             batch = stack(supports)
             if self.vectorizes(batch):
                 phi = vmap(partial(self.adapt, theta))(batch)
-                return [{name: phi[name][i] for name in phi} for i in range(len(supports))]
+                return [
+                    dict(zip(phi, own, strict=True))
+                    for own in zip(*map(torch.unbind, phi.values()), strict=True)
+                ]
         return self.adapt_each(theta, supports)

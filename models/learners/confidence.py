@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from models.kernels.base import TRAITS, Dials
+from models.learners import temperature
 from models.support import Params, Support
 
-HEAT = Dials("heat", TRAITS + 3, ["prior", "weight", "shift"])
 FAMILIAR = Dials("familiar", TRAITS, ["nearest", "centre", "score"])
 BORDER = Dials("border", TRAITS + 2, ["low", "usual", "shift"])
 ERRORS = Dials("errors", TRAITS, ["prior", "weight", "distance", "shift"])
@@ -19,7 +19,7 @@ SOFTNESS = 0.04
 
 
 def initial() -> Params:
-    return HEAT.initial() | FAMILIAR.initial() | BORDER.initial() | ERRORS.initial()
+    return temperature.initial() | FAMILIAR.initial() | BORDER.initial() | ERRORS.initial()
 
 
 def squares(rows: Tensor) -> Tensor:
@@ -39,36 +39,18 @@ def familiarity(phi: Params, to_examples: Tensor, to_centres: Tensor, scores: Te
     return signs @ phi["signs"]
 
 
-@torch.no_grad()
-def hardness(phi: Params, scores: Tensor, truth: Tensor, to_other_classes: Tensor) -> Tensor:
-    """[3] signs that work at one shot too: the pull of names, their hits, and crowding."""
-    lean = phi["names"].norm(dim=1).mean() if "names" in phi else scores.new_zeros(())
-    hits = (truth.gather(1, scores.argmax(1, keepdim=True)).sum() + 1) / (len(truth) + 2)
-    return torch.stack([lean, 3 * hits - 1.5, 2 * to_other_classes.amin(1).mean().clamp(max=2) - 2])
-
-
-def fit_classes(theta: Params, phi: Params, support: Support) -> Params:
+def fit_classes(theta: Params, phi: Params, support: Support, fit_of_examples: Tensor) -> Params:
+    """`fit_of_examples` is the score that examples give their own class, on average."""
     y, sizes, traits = support.y, support.y.sum(0), phi["traits"]
-    step = max(1, len(y) // 1000)
-    rows = torch.arange(0, len(y), step, device=y.device)
+    rows = torch.arange(0, len(y), max(1, len(y) // 1000), device=y.device)
     scores, truth, own_size = phi["held_out"][rows].detach(), y[rows], y[rows] @ sizes
 
-    # The posterior mean of the log temperature, under the held-out likelihood.
-    examples = phi["examples"]
-    to_examples = distances(examples[rows], examples).scatter(1, rows[:, None], 1e4)
-    heat = HEAT(
-        theta, torch.cat([traits, hardness(phi, scores, truth, to_examples + 1e4 * truth @ y.T)])
-    )
-    grid = torch.linspace(0, 4.5, 19, device=y.device)
-    right = ((grid.exp()[:, None, None] * scores).log_softmax(2) * truth).sum(2) @ (
-        own_size > 1
-    ).to(y)
-    posterior = (
-        right * heat["weight"].sigmoid() - 2 * (grid - 2.3 - heat["prior"]).square()
-    ).softmax(0)
-    fit = {"temperature": (posterior @ grid + heat["shift"]).exp()}
+    examples, held = phi["examples"], own_size > 1
+    signs = temperature.signs(phi, scores, truth, examples[rows], fit_of_examples)
+    fit = {"temperature": temperature.fit_temperature(theta, signs, scores[held], truth[held])}
 
     # Where familiarity ends: at a low quantile of the examples' own, each held out.
+    to_examples = distances(examples[rows], examples).scatter(1, rows[:, None], 1e4)
     fit["centres"] = (y / sizes).T @ examples
     fit["signs"] = torch.stack(list(FAMILIAR(theta, traits).values())).softmax(0)
     stretch = (own_size / (own_size - 1).clamp(min=1e-2)).square()[:, None]

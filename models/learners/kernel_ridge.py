@@ -106,10 +106,11 @@ class KernelRidge(Learner):
         without = ((sizes - y).clamp(min=1) / sizes.mean()).pow(-dials["balance"] / 2)
         in_sample = (answers - noise[:, None] * phi["weights"])[:count]
         strength = 0.95 * dials["fisher"].add(1).sigmoid()
-        mixing, phi["bias"] = discriminant((y / sizes).T @ in_sample, strength)
+        fits = (y / sizes).T @ in_sample
+        mixing, phi["bias"] = discriminant(fits, strength)
         phi["weights"] = (phi["weights"] * reach) @ mixing
         phi["held_out"] = (held_out * without) @ mixing + phi["bias"] + leaning
-        return phi | confidence.fit_classes(theta, phi, support)
+        return phi | confidence.fit_classes(theta, phi, support, (fits @ mixing).diag().mean())
 
     def use_names(self, theta: Params, phi: Params, support: Support) -> tuple[Tensor, ...]:
         """Names as further examples: their features, their ridge, and their direct pull.

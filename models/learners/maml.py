@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.func import grad
 
 from models.learners.network import HEAD, NetworkLearner
+from models.networks.base import FusedNormalizer, Normalizer
 from models.support import Params, Support
 
 
@@ -39,7 +40,8 @@ class MAML(NetworkLearner):
         return {name: phi[name].add(gradient[name], alpha=-self.step_size) for name in phi}
 
     def support_loss(self, phi: Params, support: Support) -> Tensor:
-        return support.loss(self.outputs(phi, self.embed(phi, support)[0]))
+        normalize = FusedNormalizer() if support.unpadded else Normalizer(support.present)
+        return support.loss(self.outputs(phi, self.network(phi, support.x, normalize)))
 
     def body(self, theta: Params) -> Params:
         """The network's weights among `theta`."""

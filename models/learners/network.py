@@ -12,7 +12,7 @@ from models.support import Params, Support
 
 HEAD = ("head.weight", "head.bias")
 # Measured: past this many input values in a task, a CPU gains nothing from batching tasks.
-MOST_VECTORIZED_VALUES = 20_000
+MOST_VECTORIZED_VALUES = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)

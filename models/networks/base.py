@@ -31,7 +31,9 @@ class Normalizer:
             self.statistics[gain] = (self._average(centred * centred) + EPSILON).rsqrt()
         slope = self.statistics[gain] if scale is None else self.statistics[gain] * scale
         offset = shift - self.statistics[mean] * slope
-        return h * slope.to(h.dtype).view(per_channel) + offset.to(h.dtype).view(per_channel)
+        return torch.addcmul(
+            offset.to(h.dtype).view(per_channel), h, slope.to(h.dtype).view(per_channel)
+        )
 
     def watch(self, layer: str, inputs: Tensor, outputs: Tensor) -> Tensor:
         """Networks pass their dense and convolution layers through here, for K-FAC to see."""
@@ -43,6 +45,14 @@ class Normalizer:
         if self.present is None:
             return rows.mean(0)
         return (rows * self.present[:, None]).sum(0) / self.present.sum()
+
+
+class FusedNormalizer(Normalizer):
+    """The same in one operation, for a support set without padding. It keeps no statistics."""
+
+    def __call__(self, layer: str, h: Tensor, scale: Tensor | None, shift: Tensor) -> Tensor:
+        scale = torch.ones_like(shift) if scale is None else scale  # Second derivatives need one.
+        return torch.native_batch_norm(h, scale, shift, None, None, True, 0, EPSILON)[0]
 
 
 class Network(Protocol):

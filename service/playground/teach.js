@@ -40,7 +40,7 @@ function classEditor(mode, classes = [{}, {}]) {
   }
   const more = row(button("Add a class", () => add({}).focus()));
   const view = new DocumentFragment();
-  if (pad) view.append(row(pad.canvas, button("Clear", pad.clear)));
+  if (pad) view.append(note("Draw a character, then add it to its class."), row(pad.canvas, button("Clear", pad.clear)));
   view.append(more);
   classes.forEach(add);
   function support() {

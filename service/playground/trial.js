@@ -79,7 +79,7 @@ export class Trial {
 
   async showCurve(examples) {
     const fit = await predict(this.task, GRID.map((x) => ({ features: [x] })));
-    const caption = fit[0].stddev == null ? "This initialization gives no error bars." : "The band should hold 9 in 10 true values.";
+    const caption = fit[0].stddev == null ? "This initialization gives no error bars." : "The fit, with its 90% band. The sinusoid initializations expect a sine wave.";
     byId("query").replaceChildren(note(caption), plot(examples.map((e) => [e.features[0], e.target]), { fit }));
   }
 
