@@ -16,6 +16,7 @@ from models.learners.kernel_ridge import KernelRidge
 from models.recipes import shared_labels
 from models.support import Episode
 
+MOST_TASKS = 200
 MOST_POOLED_STEPS = 500
 FINE_TUNING_STEPS = 10
 FINE_TUNING_STEP_SIZES = (0.001, 0.003, 0.01, 0.03, 0.1)
@@ -58,11 +59,12 @@ def compare(
 ) -> Json:
     """The `scores` of a card, on the first of the course's materials."""
     plan, first = course.plan, course.materials[0]
+    count = min(plan.scored_tasks, MOST_TASKS)
     ways, shots = sorted(plan.ways), sorted(plan.shots)
     shape = Shape(ways[(len(ways) - 1) // 2], shots[(len(shots) - 1) // 3], plan.queries)
 
     def held_out(material: Material, start: Initialization) -> list[Episode]:
-        drawn = evaluation.draw(material.source(start, "test"), shape, plan.scored_tasks, plan.seed)
+        drawn = evaluation.draw(material.source(start, "test"), shape, count, plan.seed)
         return [each for each in drawn if each.support.regression == drawn[0].support.regression]
 
     episodes = held_out(first, trained)

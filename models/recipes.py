@@ -207,9 +207,12 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
         steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
         plan = Plan(steps, 1, ways, shots, queries=20, rate=rate, validations=5, draws=4)
     elif card.learner["name"] == BAYES_LINEAR:
-        steps, rate = (1000, 0.03) if card.network["name"] == "linear" else (2000, 0.01)
         shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
-        plan = Plan(steps, tasks=8, ways=[5], shots=shots, queries=30, rate=rate, scored_tasks=400)
+        plan = Plan(2000, tasks=8, ways=[5], shots=shots, queries=60, rate=0.01, scored_tasks=400)
+        if (
+            card.network["name"] == "linear"
+        ):  # It hardly overfits, and a noisy pick would cost more.
+            plan = replace(plan, steps=1500, validations=2)
     elif card.kind == "image":
         plan = Plan(5000, tasks=4, ways=[5], shots=[1, 5], queries=5, rate=0.003)
     else:

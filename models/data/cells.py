@@ -1,14 +1,18 @@
 """Numbers as spreadsheets write them."""
 
+import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from models.errors import InputError
 from models.examples import Cell
 
 NULLS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+NULLS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 BOOLEANS = {"true": True, "false": False}
 DECORATION = re.compile(r"^[$€£¥]\s*|(?<=^-)[$€£¥]|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")  # noqa: RUF001
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 GROUPING = {".": ",", ",": "."}
 NUMBER = {
     mark: re.compile(
@@ -21,7 +25,7 @@ NUMBER = {
 
 def read_number(text: str, mark: str) -> float | None:
     """The number in `text` if `mark` is the decimal mark, or `None`."""
-    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     digits = DECORATION.sub("", text)
@@ -39,6 +43,18 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
         if len(readable) == 1:
             marks.add(readable[0])
     return marks
+
+
+def ends_in_total(columns: Iterable[list[str]]) -> bool:
+    """Whether the last row says that it is a total, and holds the sum of a column."""
+
+    def adds_up(cells: list[str], mark: str) -> bool:
+        *parts, last = (read_number(text, mark) or 0 for text in cells)
+        return bool(last) and math.isclose(sum(parts), last, rel_tol=1e-3)
+
+    columns = [cells for cells in columns if len(cells) > 2]
+    says_so = any(TOTAL.fullmatch(cells[-1].strip()) for cells in columns)
+    return says_so and any(adds_up(cells, mark) for cells in columns for mark in NUMBER)
 
 
 def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:

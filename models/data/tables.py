@@ -13,7 +13,7 @@ from typing import Any
 
 import charset_normalizer
 
-from models.data.cells import decimal_marks, read_column
+from models.data.cells import decimal_marks, ends_in_total, read_column
 from models.errors import InputError
 from models.examples import Cell
 
@@ -136,4 +136,6 @@ def read_csv(text: str, wanted: set[str]) -> Table:
                     columns[name].append(cell)
     except csv.Error as error:
         raise InputError(f"a quote is out of place ({error})", f"line {rows.line_num}") from None
+    if ends_in_total(columns.values()):
+        columns = {name: cells[:-1] for name, cells in columns.items()}
     return Table(columns, delimiter)

@@ -16,6 +16,7 @@ from models.kernels.metric import mapped
 from models.learners import confidence
 from models.learners.base import Learner, Output
 from models.learners.confidence import squares
+from models.learners.temperature import evened
 from models.support import Episode, Params, Support
 
 RIDGE = Dials(
@@ -110,7 +111,8 @@ class KernelRidge(Learner):
         mixing, phi["bias"] = discriminant(fits, strength)
         phi["weights"] = (phi["weights"] * reach) @ mixing
         phi["held_out"] = (held_out * without) @ mixing + phi["bias"] + leaning
-        return phi | confidence.fit_classes(theta, phi, support, (fits @ mixing).diag().mean())
+        phi |= confidence.fit_classes(theta, phi, support, (fits @ mixing).diag().mean())
+        return phi | {"held_out": evened(phi["held_out"])}
 
     def use_names(self, theta: Params, phi: Params, support: Support) -> tuple[Tensor, ...]:
         """Names as further examples: their features, their ridge, and their direct pull.
@@ -142,7 +144,9 @@ class KernelRidge(Learner):
         scores, plain = self.scores(theta, phi, x), self.kernel.plain(phi, x)
         if "level" in phi:
             return Output(phi["level"] + phi["spread"] * scores, confidence.stddev(phi, plain))
-        return Output(scores * phi["temperature"], novelty=confidence.novelty(phi, plain, scores))
+        return Output(
+            evened(scores) * phi["temperature"], novelty=confidence.novelty(phi, plain, scores)
+        )
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
         """Error and calibration on the queries. Those with no class teach novelty."""
@@ -161,7 +165,9 @@ class KernelRidge(Learner):
         margins = (scores * query.y).sum(1) - (scores - 1e4 * query.y).amax(1)
         belongs = query.y.any(1)
         errors = (-6 * margins / (margins[belongs].square().mean() + 1e-8).sqrt()).sigmoid()
-        loss = 5 * errors @ query.shares() + query.loss(scores.detach() * phi["temperature"])
+        loss = 5 * errors @ query.shares() + query.loss(
+            evened(scores.detach()) * phi["temperature"]
+        )
         loss = loss / query.y.any(0).sum()
         plain = self.kernel.plain(phi, query.x)
         return loss + confidence.novelty_loss(phi, plain, scores.detach(), belongs)

@@ -13,6 +13,12 @@ PRIOR_PRECISION = 8.0
 SIGNS = 8
 
 
+def evened(scores: Tensor) -> Tensor:
+    """[q, N] kernel scores grow with a query's nearness faster than its odds do. This evens that."""
+    centred = scores - scores.mean(1, keepdim=True)
+    return centred / (centred.amax(1, keepdim=True) + 0.02).pow(0.4)
+
+
 def initial() -> Params:
     return {"heat.prior": torch.zeros(SIGNS), "heat.shift": torch.zeros(4)}
 
@@ -34,8 +40,8 @@ def signs(phi: Params, scores: Tensor, y: Tensor, plain: Tensor, fit: Tensor) ->
 def fit_temperature(theta: Params, signs: Tensor, scores: Tensor, y: Tensor) -> Tensor:
     """The posterior mean of its log, given held-out `scores` for the labels `y`."""
     grid = torch.linspace(0, 5, 31, device=y.device)
-    likelihood = ((grid.exp()[:, None, None] * scores).log_softmax(2) * y).sum((1, 2))
-    prior = -PRIOR_PRECISION / 2 * (grid - 2.5 - theta["heat.prior"] @ signs).square()
+    likelihood = ((grid.exp()[:, None, None] * evened(scores)).log_softmax(2) * y).sum((1, 2))
+    prior = -PRIOR_PRECISION / 2 * (grid - 2.1 - theta["heat.prior"] @ signs).square()
     # Holding out makes a class smaller, by as much as it has few shots.
     shift = theta["heat.shift"] @ signs[[0, 1, 2, -1]] * bool(len(y))
     return ((likelihood + prior).softmax(0) @ grid + shift).exp()

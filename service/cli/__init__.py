@@ -1,6 +1,8 @@
 """The `kshot` command. Commands import what they need when they run, so help is instant."""
 
+import io
 import sys
+from typing import cast
 
 import typer
 
@@ -26,6 +28,7 @@ app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app()
     except (KshotError, StoreError, OSError) as error:

@@ -53,9 +53,11 @@ from generated.api.tasks import create_task
 from generated.models import ExampleBody, InputBody, QueriesBody, TaskBody
 
 client = Client(sys.argv[1], timeout=100)
-support = [ExampleBody(text="charged twice", label="billing"), ExampleBody(text="no parcel", label="delivery")]
+examples = {"billing": "charged twice", "delivery": "no parcel"}
+support = [ExampleBody(text=text, label=label) for label, text in examples.items()]
 task = create_task.sync(client=client, body=TaskBody(support), wait=60)
-reply = predict.sync(task.id, client=client, body=QueriesBody([InputBody(text="where is my package?")]))
+queries = QueriesBody([InputBody(text="where is my package?")])
+reply = predict.sync(task.id, client=client, body=queries)
 print(reply.predictions[0].label)
 """
 
