@@ -174,7 +174,7 @@ def main(data: DataFolder, part: list[str] | None = None, seconds: float = 4) ->
     """The parts are Text, Image, system and many."""
     space, parts = Workspace(data, WORK), part or ["Text", "Image", "system", "many"]
     print(hardware())
-    for kind in {"Text", "Image"} & {*parts}:
+    for kind in (kind for kind in ("Text", "Image") if kind in parts):
         with TemporaryDirectory() as folder, Rival(folder) as rival, Api(folder) as api:
             header = [
                 "Work",

@@ -1,6 +1,7 @@
 """Token sequences of any lengths in few passes through a model, with little padding."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor
 
 TOKENS_PER_PASS = 2048
-SHARED_ROW = 192
+LENGTH_STEP = 4
+"""The CPU's kernels are compiled for each shape, so there had better be few."""
+SHARED_ROW = 128
 """Attention costs a whole row for each token, so sequences share rows only up to this length."""
 
 
@@ -27,7 +30,7 @@ def fill_rows(lengths: Sequence[int], shared: bool) -> list[list[int]]:
     longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     if not shared:
         return [[index] for index in longest_first]
-    count = min(len(lengths), -(-sum(lengths) // SHARED_ROW))
+    count = min(len(lengths), math.ceil(sum(lengths) / SHARED_ROW))
     rows: list[list[int]] = [[] for _ in range(count)]
     used = [(0, row) for row in range(count)]
     for index in longest_first:
@@ -42,7 +45,7 @@ def passes(sequences: Sequence[Sequence[int]], pad: int, shared: bool) -> Iterat
     lengths = [len(sequence) for sequence in sequences]
     rows = fill_rows(lengths, shared)
     while rows:
-        length = sum(lengths[index] for index in rows[0])
+        length = math.ceil(sum(lengths[index] for index in rows[0]) / LENGTH_STEP) * LENGTH_STEP
         count = max(1, TOKENS_PER_PASS // length)
         taken, rows = rows[:count], rows[count:]
         ids, positions, owners = (np.full((len(taken), length), fill) for fill in (pad, 0, -1))

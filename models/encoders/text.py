@@ -9,6 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from models.encoders.bert import Bert, is_plain_bert
 from models.encoders.packing import passes
 from models.encoders.pretrained import PretrainedEncoder
 from models.errors import InputError
@@ -40,7 +41,15 @@ class TextEncoder(PretrainedEncoder):
         tokenizer = AutoTokenizer.from_pretrained(folder)
         tokenizer.backend_tokenizer.no_padding()
         tokenizer.backend_tokenizer.enable_truncation(self.window)
-        return super().read(folder, device), tokenizer.backend_tokenizer, tokenizer.pad_token_id
+        model = super().read(folder, device)
+
+        def padded(ids: Tensor, positions: Tensor, sequences: Tensor) -> Any:
+            return model(
+                ids, attention_mask=sequences >= 0, output_hidden_states=True
+            ).hidden_states
+
+        forward = Bert(model) if is_plain_bert(model.config) else padded
+        return forward, tokenizer.backend_tokenizer, tokenizer.pad_token_id
 
     def effort(self, size: int) -> float:
         return max(1, size / 64)
@@ -53,27 +62,20 @@ class TextEncoder(PretrainedEncoder):
 
     @torch.no_grad()
     def encode(self, prepared: Sequence[str], device: torch.device) -> Tensor:
-        model, tokenizer, pad = self.load(device)
+        forward, tokenizer, pad = self.load(device)
         owners, windows = [], []
         for owner, first in enumerate(tokenizer.encode_batch_fast(list(prepared))):
             for window in (first, *first.overflowing):
                 owners.append(owner)
                 windows.append(window.ids)
-        # Other kinds of model count positions in ways of their own.
-        shared = model.config.model_type == "bert"
         # Padding, whose sequence is -1, is summed into a spare last row.
-        owner_of = torch.tensor([*owners, len(prepared)], device=device)
-        sums = torch.zeros(
-            len(self.views), len(prepared) + 1, model.config.hidden_size, device=device
-        )
-        for each in passes(windows, pad, shared):
+        owner_of, sums = torch.tensor([*owners, len(prepared)], device=device), None
+        for each in passes(windows, pad, shared=isinstance(forward, Bert)):
             ids, positions, sequences = (part.to(device) for part in each)
-            given = {"attention_mask": sequences >= 0}
-            if shared:
-                apart = sequences[:, None, :, None] != sequences[:, None, None]
-                mask = apart.to(model.dtype).masked_fill_(apart, -torch.inf)
-                given = {"attention_mask": mask, "position_ids": positions}
-            layers = model(ids, **given, output_hidden_states=True).hidden_states
-            tokens = torch.stack([layers[layer].flatten(0, 1) for _, layer in self.parsed_views])
-            sums.index_add_(1, owner_of[sequences.flatten()], tokens.float())
-        return self.finish(sums[:, :-1].transpose(0, 1))
+            layers = forward(ids, positions, sequences)
+            tokens = torch.stack([layers[n].flatten(0, 1) for _, n in self.parsed_views], 1).float()
+            if sums is None:
+                sums = tokens.new_zeros(len(prepared) + 1, *tokens.shape[1:])
+            sums.index_add_(0, owner_of[sequences.flatten()], tokens)
+        assert sums is not None
+        return self.finish(sums[:-1])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from models import pictures
 from models.encoders.pretrained import PretrainedEncoder
 from models.examples import Input
 
-PICTURES_PER_PASS = 16
+PICTURES_PER_PASS = {"cpu": 8, "cuda": 64}
 CENTRE_SPREAD = 0.3
 """Of the Gaussian that weighs the patches, where the picture's edge is at 1."""
 
@@ -62,24 +62,26 @@ class VisionEncoder(PretrainedEncoder):
 
     @torch.no_grad()
     def encode(self, prepared: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
-        model = self.load(device)
-        mean, spread = (torch.tensor(part, device=device) for part in (self.mean, self.spread))
-        views = []
-        for pixels in torch.split(torch.from_numpy(np.stack(prepared)), PICTURES_PER_PASS):
-            scaled = ((pixels.to(device) / 255 - mean) / spread).permute(0, 3, 1, 2)
-            output = model(
-                scaled.to(model.dtype), output_hidden_states=True, interpolate_pos_encoding=True
-            )
-            last = output.last_hidden_state.float()
-            pooled = []
-            for pooling, layer in self.parsed_views:
-                # Inside the network a few tokens are far longer than the rest, and would rule.
-                is_last = layer == len(output.hidden_states) - 1
-                tokens = (
-                    last
-                    if is_last
-                    else F.layer_norm(output.hidden_states[layer].float(), last.shape[-1:])
-                )
-                pooled.append(pool(pooling, tokens))
-            views.append(torch.stack(pooled, 1))
-        return self.finish(torch.cat(views))
+        model, pixels = self.load(device), torch.from_numpy(np.stack(prepared))
+        parts = torch.split(pixels, PICTURES_PER_PASS.get(device.type, 16))
+        return self.finish(torch.cat([self.views_of(model, part) for part in parts]))
+
+    def views_of(self, model: Any, pixels: Tensor) -> Tensor:
+        mean, deviation = (
+            torch.tensor(part, device=model.device) for part in (self.mean, self.spread)
+        )
+        scaled = ((pixels.to(model.device) / 255 - mean) / deviation).permute(0, 3, 1, 2)
+        output = model(
+            scaled.to(model.dtype), output_hidden_states=True, interpolate_pos_encoding=True
+        )
+        *inner, _ = output.hidden_states
+
+        def tokens(layer: int) -> Tensor:
+            """Inside the network a few tokens are far longer than the rest, and would rule."""
+            if layer == len(inner):
+                return cast(Tensor, output.last_hidden_state).float()
+            return F.layer_norm(inner[layer].float(), inner[layer].shape[-1:])
+
+        return torch.stack(
+            [pool(pooling, tokens(layer)) for pooling, layer in self.parsed_views], 1
+        )

@@ -14,7 +14,7 @@ SIGNS = 8
 
 
 def evened(scores: Tensor) -> Tensor:
-    """[q, N] kernel scores grow with a query's nearness faster than its odds do. This evens that."""
+    """[q, N] kernel scores grow faster with a query's nearness than its odds do; this evens it."""
     centred = scores - scores.mean(1, keepdim=True)
     return centred / (centred.amax(1, keepdim=True) + 0.02).pow(0.4)
 
