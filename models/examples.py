@@ -74,6 +74,8 @@ class Example:
     label: Label | None = None
     target: float | None = None
     id: str | None = None
+    known_digest: str | None = None
+    """With it, an input that has been encoded already may be left empty."""
 
     @property
     def answer(self) -> Answer:
@@ -82,7 +84,7 @@ class Example:
     @cached_property
     def digest(self) -> str:
         """Identifies the input alone."""
-        return digest_of(self.input)
+        return self.known_digest or digest_of(self.input)
 
 
 def check_labels(labels: Sequence[Label], place: str = "support") -> None:

@@ -1,6 +1,5 @@
 """What to train when the user doesn't say: the encoder, network, learner and plan."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -84,11 +83,16 @@ def choose_encoder(dataset: Dataset, split: Split, choices: Choices) -> Encoder:
 
 def pretrained_encoder(kind: type[TextEncoder | VisionEncoder], name: str) -> Encoder:
     """From a folder or `model[@revision]`. The card records the commit that a branch was at."""
+    from transformers import AutoConfig
+
     model, _, revision = (str(Path(name).resolve()) if Path(name).is_dir() else name).partition("@")
     folder = fetch(model, revision or None)
-    if not (folder / "config.json").is_file():
-        raise KshotError(f"the encoder {name} has no config.json")
-    depth = json.loads((folder / "config.json").read_bytes())["num_hidden_layers"]
+    try:
+        depth = AutoConfig.from_pretrained(folder).num_hidden_layers
+    except (OSError, ValueError, AttributeError) as error:
+        raise KshotError(
+            f"the encoder {name} is no transformer that can be read: {error}"
+        ) from None
     views = [f"{pooling}:{round(share * depth)}" for pooling, share in kind.usual_views]
     return kind(model, None if Path(model).is_absolute() else folder.name, views)
 

@@ -8,8 +8,10 @@ from store.tables import embeddings as table
 from store.tables import examples
 
 MINE = table.c.task_pk == sa.bindparam("task")
-READ = sa.select(table.c.digest, table.c.content).where(
-    MINE, table.c.encoder == sa.bindparam("key")
+OF_NAMES = sa.select(table.c.digest, table.c.content).where(
+    MINE,
+    table.c.encoder == sa.bindparam("key"),
+    table.c.digest.not_in(sa.select(examples.c.digest).filter_by(task_pk=sa.bindparam("task"))),
 )
 STORED = sa.select(table.c.encoder, table.c.digest).where(MINE)
 ERASE = table.delete().where(
@@ -18,9 +20,9 @@ ERASE = table.delete().where(
 INSERT = table.insert()
 
 
-def read(connection: sa.Connection, task_pk: int, encoder: str) -> dict[str, bytes]:
-    """By the input's digest."""
-    rows = connection.execute(READ, {"task": task_pk, "key": encoder})
+def of_names(connection: sa.Connection, task_pk: int, encoder: str) -> dict[str, bytes]:
+    """Those that are no example's, by the digest of the label's name."""
+    rows = connection.execute(OF_NAMES, {"task": task_pk, "key": encoder})
     return {row.digest: row.content for row in rows}
 
 

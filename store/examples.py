@@ -2,21 +2,35 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from store.database import Row
+from store.tables import embeddings, tasks
 from store.tables import examples as table
-from store.tables import tasks
 
 FIELDS = table.c.id, table.c.digest, table.c.label, table.c.target
+ITS_EMBEDDING = sa.and_(
+    embeddings.c.task_pk == table.c.task_pk,
+    embeddings.c.encoder == sa.bindparam("key"),
+    embeddings.c.digest == table.c.digest,
+)
+NOTHING = sa.literal(b"", sa.LargeBinary)
 OF_VERSION = (
-    sa.select(*FIELDS, table.c.content, table.c.pk)
+    sa.select(
+        *FIELDS,
+        sa.case((embeddings.c.digest.is_(None), table.c.content), else_=NOTHING),
+        table.c.pk,
+    )
+    .add_columns(embeddings.c.content)
     .join_from(table, tasks)
+    .outerjoin(embeddings, ITS_EMBEDDING)
     .where(tasks.c.pk == sa.bindparam("task"), tasks.c.version == sa.bindparam("version"))
     .order_by(table.c.pk)
 )
+MOST_LISTED_BYTES = 2**25
 INSERT = table.insert()
 
 
@@ -46,20 +60,35 @@ def read(
     limit: int | None = None,
 ) -> list[StoredExample]:
     """In the order that they were added."""
-    body = table.c.content if content else sa.literal(b"", sa.LargeBinary)
+    body = table.c.content if content else NOTHING
     query = sa.select(*FIELDS, body, table.c.pk).order_by(table.c.pk).limit(limit)
     return decoded(connection.execute(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
 
 
-def of_version(connection: sa.Connection, task_pk: int, version: int) -> list[StoredExample]:
-    """None at all if `version` is no longer the task's newest."""
-    return decoded(connection.execute(OF_VERSION, {"task": task_pk, "version": version}))
+def fitting(connection: sa.Connection, task_pk: int, after: int, limit: int) -> int:
+    """How many of the next `limit` fit on a page."""
+    query = sa.select(sa.func.length(table.c.content)).order_by(table.c.pk).limit(limit)
+    sizes = connection.scalars(query.where(table.c.task_pk == task_pk, table.c.pk > after))
+    return max(1, sum(total <= MOST_LISTED_BYTES for total in accumulate(sizes)))
+
+
+def of_version(
+    connection: sa.Connection, task_pk: int, version: int, encoder: str
+) -> tuple[list[StoredExample], dict[str, bytes]]:
+    """With their embeddings by digest. The content of one that has an embedding is not read.
+
+    There are none at all if `version` is no longer the task's newest.
+    """
+    rows = connection.execute(
+        OF_VERSION, {"task": task_pk, "version": version, "key": encoder}
+    ).all()
+    return decoded(rows), {row.digest: row[-1] for row in rows if row[-1]}
 
 
 def decoded(rows: Iterable[Row]) -> list[StoredExample]:
     return [
         StoredExample(id, digest, label and json.loads(label), target, content, pk)
-        for id, digest, label, target, content, pk in rows
+        for id, digest, label, target, content, pk, *_ in rows
     ]
 
 

@@ -32,7 +32,8 @@ log = structlog.get_logger()
 
 
 def as_example(kind: str, stored: StoredExample) -> Example:
-    return Example(from_bytes(kind, stored.content), stored.label, stored.target, stored.id)
+    value = from_bytes(kind, stored.content)
+    return Example(value, stored.label, stored.target, stored.id, known_digest=stored.digest)
 
 
 def adapt_each(start: Initialization, tasks: Sequence[Task]) -> Sequence[Result]:
@@ -123,14 +124,14 @@ class Adapter:
         encoder, tasks = start.encoder, {}
         with self.catalog.database.read() as connection:
             for row in rows:
-                support = examples.of_version(connection, row.pk, row.version)
+                support, stored = examples.of_version(connection, row.pk, row.version, encoder.key)
                 if not support:
                     continue
                 task = Task(
                     [as_example(encoder.kind, e) for e in support], row.summary["descriptions"]
                 )
                 if isinstance(encoder, PretrainedEncoder):
-                    stored = embeddings.read(connection, row.pk, encoder.key)
+                    stored |= embeddings.of_names(connection, row.pk, encoder.key)
                     task.embeddings.update({d: encoder.from_bytes(x) for d, x in stored.items()})
                 tasks[row.pk] = task
         return tasks

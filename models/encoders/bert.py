@@ -3,6 +3,7 @@
 On one short text, that of transformers takes twice as long.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,12 @@ from models.encoders.prepacked import linear
 
 def is_plain_bert(config: Any) -> bool:
     positions = getattr(config, "position_embedding_type", "absolute")
-    return bool((config.model_type, config.hidden_act, positions) == ("bert", "gelu", "absolute"))
+    return bool(
+        config.model_type == "bert" and (config.hidden_act, positions) == ("gelu", "absolute")
+    )
 
 
-def norm(layer: nn.LayerNorm) -> Any:
+def norm(layer: nn.LayerNorm) -> Callable[[Tensor], Tensor]:
     return partial(
         F.layer_norm,
         normalized_shape=layer.normalized_shape,
@@ -51,8 +54,7 @@ class Layer:
             F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
         )
         h = self.norms[0](self.merge(attended).add_(h))
-        h = self.norms[1](self.contract(self.expand(h)).add_(h))
-        return h
+        return self.norms[1](self.contract(self.expand(h)).add_(h))
 
 
 class Bert:

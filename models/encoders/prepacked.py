@@ -11,13 +11,10 @@ USUAL_ROWS = 64
 
 def linear(weight: Tensor, bias: Tensor, gelu: bool = False) -> Callable[[Tensor], Tensor]:
     """On x86, by the operations that PyTorch's own compiler uses for frozen weights."""
-    if (
-        not weight.is_cpu
-        or not torch.cpu.get_capabilities().get("avx2")
-        or not torch.backends.mkldnn.is_available()
-    ):  # type: ignore[no-untyped-call]
+    has_kernels = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    if not (weight.is_cpu and has_kernels and torch.cpu.get_capabilities().get("avx2")):
         return lambda x: F.gelu(F.linear(x, weight, bias)) if gelu else F.linear(x, weight, bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS)
     multiply = torch.ops.mkldnn._linear_pointwise.default
-    after = ("gelu", [], "none") if gelu else ("none", [], "")
-    return lambda x: multiply(x, packed, bias, *after)
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    return lambda x: multiply(x, packed, bias, activation, [], approximation)

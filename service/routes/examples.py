@@ -27,10 +27,11 @@ def example_reply(kind: str, example: StoredExample) -> ExampleReply:
 def list_examples(
     task_id: PathId, request: Request, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[ExampleReply]:
-    """In the order that they were added."""
+    """In the order that they were added. A page holds up to 32 MiB of inputs."""
     service, tenant = caller(request)
     with service.database.read() as connection:
         task = tasks.get(connection, tenant, task_id)
+        limit = examples.fitting(connection, task.pk, int(cursor or 0), limit)
         rows = examples.read(connection, task.pk, after=int(cursor or 0), limit=limit + 1)
     return Page.of(rows, limit, lambda row: example_reply(task.kind, row))
 
