@@ -86,9 +86,9 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
 
 
 def on_curves(
-    learner: str, components: int | None = None, hidden: Sequence[int] = (40, 40)
+    learner: str, components: int | None = None, hidden: Sequence[int] = (40, 40), steps: int = 3
 ) -> Initialization:
-    choices = Choices(learner=learner, components=components, inner_steps=3, step_size=0.01)
+    choices = Choices(learner=learner, components=components, inner_steps=steps, step_size=0.01)
     card = prepare_course(learner, ["curves"], choices, CPU).start.card
     return untrained(replace(card, network=card.network | {"hidden": hidden}), 0, CPU, {})
 
@@ -97,11 +97,11 @@ def trained(start: Initialization, plan: Plan, sources: tuple[Source, Source]) -
     return replace(start, theta=meta_train(start.learner, start.theta, plan, sources, CPU).best)
 
 
-def mixture_rows() -> Iterator[list[object]]:
+def mixture_rows(steps: int) -> Iterator[list[object]]:
     tasks = [evaluation.draw(FAMILIES[kind], CURVE_TASKS, 600, 1) for kind in KINDS]
     for name, start in (
-        ("MAML", on_curves("maml", None, SAME_PARAMETERS)),
-        ("Mixture of 3", on_curves("mixture", 3)),
+        ("MAML", on_curves("maml", None, SAME_PARAMETERS, steps)),
+        ("Mixture of 3", on_curves("mixture", 3, steps=steps)),
     ):
         model = trained(start, CURVE_PLAN, (FAMILIES["curves"],) * 2)
         errors = [evaluation.results(evaluation.adapted(model), each) for each in tasks]
@@ -223,7 +223,7 @@ def stream_rows(plot: Path, phase: int = 1200) -> Iterator[list[object]]:
 
 
 def main(data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = None) -> None:
-    """The parts are llama, omniglot, mixture, pictures and stream."""
+    """The parts are llama, omniglot, mixture-1, mixture-3, pictures and stream."""
     space = Workspace(data, work)
     work.mkdir(parents=True, exist_ok=True)
     tables = {
@@ -238,7 +238,8 @@ def main(data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = Non
             uncertainty_rows(),
         ),
         "omniglot": (["Learner", "5-way 1-shot (%)", "ECE"], calibration_rows(space)),
-        "mixture": (["10-shot MSE", *KINDS, "All"], mixture_rows()),
+        "mixture-1": (["10-shot MSE, 1 step", *KINDS, "All"], mixture_rows(1)),
+        "mixture-3": (["10-shot MSE, 3 steps", *KINDS, "All"], mixture_rows(3)),
         "pictures": (["Components", "5-way 5-shot (%)"], picture_rows(space)),
         "stream": (
             ["Learner", "Stream", "New components at", *(f"{k} MSE" for k in KINDS[:2])],

@@ -67,6 +67,10 @@ def sinusoid_rows(space: Workspace) -> Iterator[list[object]]:
             start.card.learner["steps"],
             *sinusoid_errors(start, "sinusoid"),
         ]
+    start = space.trained(
+        "anil", "sinusoid", "--learner", "anil", "--steps", 3000, "--patience", 20
+    )
+    yield ["MAML's", "anil", 5, *sinusoid_errors(start, "sinusoid")]
     start = space.trained("pooled", "sinusoid", "--learner", "pooled", *SINUSOIDS["pooled"].split())
     yield ["MAML's", "pooled", 10, *sinusoid_errors(start, "sinusoid", 10)]
 
