@@ -103,7 +103,7 @@ def mixture_rows(steps: int) -> Iterator[list[object]]:
         ("MAML", on_curves("maml", None, SAME_PARAMETERS, steps)),
         ("Mixture of 3", on_curves("mixture", 3, steps=steps)),
     ):
-        model = trained(start, CURVE_PLAN, (FAMILIES["curves"],) * 2)
+        model = trained(start, replace(CURVE_PLAN, steps=9000 // steps), (FAMILIES["curves"],) * 2)
         errors = [evaluation.results(evaluation.adapted(model), each) for each in tasks]
         yield [name, *(mean(each, 2) for each in errors), mean(np.ravel(errors), 2)]
     shares = [

@@ -25,7 +25,7 @@ def rows(tasks: int, rounds: int) -> Iterator[list[object]]:
         ]
 
 
-def main(tasks: int = 10_000, rounds: int = 3) -> None:
+def main(tasks: int = 10_000, rounds: int = 2) -> None:
     header = [
         "Setup",
         "Kills",

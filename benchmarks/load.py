@@ -108,7 +108,7 @@ def scale(api: Api) -> Iterator[list[object]]:
         yield [name, small, large, large / small]
 
 
-def main(seconds: float = 30, periods: int = 6) -> None:
+def main(seconds: float = 20, periods: int = 6) -> None:
     print(hardware())
     with TemporaryDirectory() as folder, Api(folder, max_queued_tasks=100) as api:
         header = [

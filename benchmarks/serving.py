@@ -170,7 +170,7 @@ def many_tasks(space: Workspace, folder: str, seconds: float) -> Iterator[list[o
             yield [f"{tasks:,}", rate, megabytes(api.process.pid)]
 
 
-def main(data: DataFolder, part: list[str] | None = None, seconds: float = 4) -> None:
+def main(data: DataFolder, part: list[str] | None = None, seconds: float = 3) -> None:
     """The parts are Text, Image, system and many."""
     space, parts = Workspace(data, WORK), part or ["Text", "Image", "system", "many"]
     print(hardware())
