@@ -29,3 +29,20 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(
         capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
     )
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+
+
+def has_packed_kernels(device: torch.device) -> bool:
+    has_onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(device.type == "cpu" and has_onednn and torch.cpu.get_capabilities().get("avx2"))
+
+
+def has_int8(device: torch.device) -> bool:
+    """Without VNNI, sums of int8 products are hardly faster, and can overflow."""
+    capabilities = torch.cpu.get_capabilities()
+    return has_packed_kernels(device) and bool(
+        capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")
+    )

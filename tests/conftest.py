@@ -5,7 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from models.devices import has_bfloat16
+from models.devices import has_bfloat16, has_int8
+from models.initialization import CPU
 from store.settings import Settings
 from tests.harness.servers import Api, PostgreSQL, Redis, Worker, postgresql_programs
 from worker.catalog import open_database
@@ -51,7 +52,7 @@ def broker(postgresql, tmp_path):
 @pytest.fixture(scope="session")
 def embedded(tmp_path_factory):
     with Api(tmp_path_factory.mktemp("embedded"), threads=1) as api:
-        api.drift = 0.03 if has_bfloat16(torch.device("cpu")) else 1e-4
+        api.drift = 0.03 if has_bfloat16(CPU) or has_int8(CPU) else 1e-4
         yield api
 
 

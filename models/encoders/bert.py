@@ -1,4 +1,4 @@
-"""BERT's forward pass, with several sequences in a row and few operations.
+"""The forward pass of BERT and MPNet, with several sequences in a row and few operations.
 
 On one short text, that of transformers takes twice as long.
 """
@@ -11,67 +11,70 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.encoders.prepacked import linear
+from models.encoders.flow import Flow
+from models.encoders.layers import Layer, attend, joined, parts
+from models.encoders.packing import Pass
+from models.encoders.prepacked import Dense
 
 
 def is_plain_bert(config: Any) -> bool:
     positions = getattr(config, "position_embedding_type", "absolute")
-    return bool(
-        config.model_type == "bert" and (config.hidden_act, positions) == ("gelu", "absolute")
-    )
+    known = config.model_type in ("bert", "mpnet")
+    return known and (config.hidden_act, positions) == ("gelu", "absolute")
 
 
-def norm(layer: nn.LayerNorm) -> Callable[[Tensor], Tensor]:
+def norm(layer: nn.LayerNorm, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     return partial(
-        F.layer_norm,
+        torch.layer_norm,
         normalized_shape=layer.normalized_shape,
-        weight=layer.weight,
-        bias=layer.bias,
+        weight=layer.weight.to(dtype),
+        bias=layer.bias.to(dtype),
         eps=layer.eps,
     )
 
 
-class Layer:
-    def __init__(self, source: Any) -> None:
-        attention, after = source.attention.self, source.attention.output
-        parts = (attention.query, attention.key, attention.value)
-        self.heads = attention.num_attention_heads
-        self.project = linear(
-            torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
-        )
-        self.merge = linear(after.dense.weight, after.dense.bias)
-        self.expand = linear(
-            source.intermediate.dense.weight, source.intermediate.dense.bias, gelu=True
-        )
-        self.contract = linear(source.output.dense.weight, source.output.dense.bias)
-        self.norms = norm(after.LayerNorm), norm(source.output.LayerNorm)
+class BertLayer:
+    def __init__(self, source: nn.Module, heads: int, dtype: torch.dtype) -> None:
+        query, key, value, merge, expand, contract = parts(source, nn.Linear)
+        self.heads = heads
+        self.project = Dense(*joined(query, key, value, heads), dtype)
+        self.merge = Dense(merge.weight, merge.bias, dtype)
+        self.expand = Dense(expand.weight, expand.bias, dtype, gelu=True)
+        self.contract = Dense(contract.weight, contract.bias, dtype)
+        self.norms = [norm(each, dtype) for each in parts(source, nn.LayerNorm)]
 
-    def __call__(self, h: Tensor, mask: Tensor) -> Tensor:
-        query, key, value = (
-            self.project(h).view(*h.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        )
-        attended = (
-            F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
-        )
-        h = self.norms[0](self.merge(attended).add_(h))
+    def __call__(self, h: Tensor, mask: Tensor | None) -> Tensor:
+        h = self.norms[0](self.merge(attend(self.project(h), self.heads, mask)).add_(h))
         return self.norms[1](self.contract(self.expand(h)).add_(h))
 
 
 class Bert:
-    def __init__(self, model: Any) -> None:
-        embeddings = model.embeddings
-        self.words = embeddings.word_embeddings.weight
-        self.positions = (
-            embeddings.position_embeddings.weight + embeddings.token_type_embeddings.weight[0]
-        )
-        self.norm = norm(embeddings.LayerNorm)
-        self.layers = [Layer(layer) for layer in model.encoder.layer]
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        embeddings, heads = model.embeddings, model.config.num_attention_heads
+        positions = embeddings.position_embeddings.weight
+        self.by_distance: Tensor | None = None
+        if model.config.model_type == "mpnet":
+            positions = positions[embeddings.padding_idx + 1 :]
+            distances = torch.arange(-len(positions), len(positions), device=model.device)
+            buckets = model.encoder.relative_position_bucket(distances)
+            self.by_distance = model.encoder.relative_attention_bias(buckets).T.to(dtype)
+        else:
+            positions = positions + embeddings.token_type_embeddings.weight[0]
+        self.words = embeddings.word_embeddings.weight.to(dtype)
+        self.positions = positions.to(dtype)
+        self.norm = norm(embeddings.LayerNorm, dtype)
+        self.layers: list[Layer] = [BertLayer(each, heads, dtype) for each in model.encoder.layer]
 
-    def __call__(self, ids: Tensor, positions: Tensor, sequences: Tensor) -> list[Tensor]:
-        """Each layer's [rows, length, width]. A token attends to those of its own sequence."""
+    def mask(self, tokens: Pass) -> Tensor:
+        """A token attends to those of its own sequence."""
+        _, positions, sequences = tokens
         apart = sequences[:, None, :, None] != sequences[:, None, None]
         mask = apart.to(self.words.dtype).masked_fill_(apart, -torch.inf)
-        states = [self.norm(F.embedding(ids, self.words) + F.embedding(positions, self.positions))]
-        for layer in self.layers:
-            states.append(layer(states[-1], mask))
-        return states
+        if self.by_distance is None:
+            return mask
+        distances = positions[:, None] - positions[:, :, None] + len(self.positions)
+        return mask + self.by_distance[:, distances].transpose(0, 1)
+
+    def start(self, tokens: Pass, owners: Tensor) -> Flow:
+        h = F.embedding(tokens.ids, self.words) + F.embedding(tokens.positions, self.positions)
+        return Flow({0: self.norm(h)}, owners, self.mask(tokens))

@@ -12,7 +12,7 @@ from torch import Tensor
 TOKENS_PER_PASS = 2048
 LENGTH_STEP = 4
 """The CPU's kernels are compiled for each shape, so there had better be few."""
-SHARED_ROW = 128
+SHARED_ROW = 64
 """Attention costs a whole row for each token, so sequences share rows only up to this length."""
 
 
@@ -40,7 +40,9 @@ def fill_rows(lengths: Sequence[int], shared: bool) -> list[list[int]]:
     return [rows[row] for _, row in sorted(used, reverse=True)]
 
 
-def passes(sequences: Sequence[Sequence[int]], pad: int, shared: bool) -> Iterator[Pass]:
+def passes(
+    sequences: Sequence[Sequence[int]], pad: int, shared: bool, device: torch.device | None = None
+) -> Iterator[Pass]:
     """With `shared`, several sequences lie end to end in a row, and need a mask between them."""
     lengths = [len(sequence) for sequence in sequences]
     rows = fill_rows(lengths, shared)
@@ -58,4 +60,4 @@ def passes(sequences: Sequence[Sequence[int]], pad: int, shared: bool) -> Iterat
                     range(lengths[index]),
                     index,
                 )
-        yield Pass(*map(torch.from_numpy, (ids, positions, owners)))
+        yield Pass(*(torch.as_tensor(part, device=device) for part in (ids, positions, owners)))

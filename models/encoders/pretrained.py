@@ -1,7 +1,8 @@
 """Pretrained transformers from Hugging Face or a folder, loaded once in a process."""
 
 import threading
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
-from models.devices import has_bfloat16
 from models.encoders.base import Encoder
+from models.encoders.flow import Flow
 from models.errors import EncoderUnavailableError
 
 FILES = ["*.json", "model*.safetensors", "*.txt", "*.model"]
+View = tuple[str, int]
 
 _loading = threading.Lock()
 _loaded: dict[tuple[str, str | None, torch.device], Any] = {}
@@ -78,12 +81,13 @@ class PretrainedEncoder(Encoder):
 
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
-        model = transformers.AutoModel.from_pretrained(folder, dtype=dtype, use_safetensors=True)
+        model = transformers.AutoModel.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True
+        )
         return model.to(device).eval().requires_grad_(False)
 
     @cached_property
-    def parsed_views(self) -> list[tuple[str, int]]:
+    def parsed_views(self) -> list[View]:
         return [(view.split(":")[0], int(view.split(":")[1])) for view in self.views]
 
     def to_bytes(self, embedding: Tensor) -> bytes:
@@ -93,7 +97,32 @@ class PretrainedEncoder(Encoder):
         values = np.frombuffer(content, "<f2").astype(np.float16)
         return torch.from_numpy(values).view(len(self.views), -1)
 
-    @staticmethod
-    def finish(views: Tensor) -> Tensor:
+    @torch.no_grad()
+    def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
         """Rounded as they are stored, so that a stored embedding equals a fresh one."""
-        return F.normalize(views, dim=-1).half().cpu().contiguous()
+        layers = self.load(device).layers
+        flows = (flow.climb(layers) for flow in self.flows(self.raw(prepared, device), device))
+        return self.gather(flows, len(prepared), self.parsed_views).half().cpu()
+
+    def gather(self, flows: Iterable[Flow], count: int, views: Sequence[View]) -> Tensor:
+        """[count, views, width] from flows that have passed the layers of those views."""
+        sums = None
+        for flow in flows:
+            parts = self.parts(flow, views)
+            # Padding is summed into a spare first row.
+            sums = parts.new_zeros(count + 1, *parts.shape[1:]) if sums is None else sums
+            sums.index_add_(0, flow.owners.flatten() + 1, parts)
+        assert sums is not None
+        return F.normalize(sums[1:], dim=-1)
+
+    @abstractmethod
+    def raw(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[Any]]:
+        """Each input as the whole numbers that the model reads."""
+
+    @abstractmethod
+    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[Flow]:
+        """The inputs at the model's entrance, in passes of a size that suits the device."""
+
+    @abstractmethod
+    def parts(self, flow: Flow, views: Sequence[View]) -> Tensor:
+        """[owners, views, width] what each of the flow's `owners` adds to its input's views."""

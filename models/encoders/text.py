@@ -1,17 +1,21 @@
 """The encoder of texts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from models.devices import fastest_dtype
 from models.encoders.bert import Bert, is_plain_bert
-from models.encoders.packing import passes
-from models.encoders.pretrained import PretrainedEncoder
+from models.encoders.flow import Flow
+from models.encoders.packing import Pass, passes
+from models.encoders.pretrained import PretrainedEncoder, View
 from models.errors import InputError
 from models.examples import Input, Label
 
@@ -24,6 +28,19 @@ def label_words(label: Label) -> str:
     words = re.findall(r"[^\s_/.:-]+", spaced.lower())
     meant = [w for w in words if w not in FILLER and not re.fullmatch(r"[a-z]|.*\d.*", w)]
     return " ".join(words) if meant else ""
+
+
+class AnyTextModel:
+    """One that transformers runs whole, with a sequence in each row."""
+
+    layers = ()
+
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        self.model = model.to(dtype)
+
+    def start(self, tokens: Pass, owners: Tensor) -> Flow:
+        output = self.model(tokens.ids, attention_mask=owners >= 0, output_hidden_states=True)
+        return Flow(dict(enumerate(output.hidden_states)), owners)
 
 
 @dataclass(frozen=True)
@@ -41,15 +58,11 @@ class TextEncoder(PretrainedEncoder):
         tokenizer = AutoTokenizer.from_pretrained(folder)
         tokenizer.backend_tokenizer.no_padding()
         tokenizer.backend_tokenizer.enable_truncation(self.window)
-        model = super().read(folder, device)
-
-        def padded(ids: Tensor, positions: Tensor, sequences: Tensor) -> Any:
-            return model(
-                ids, attention_mask=sequences >= 0, output_hidden_states=True
-            ).hidden_states
-
-        forward = Bert(model) if is_plain_bert(model.config) else padded
-        return forward, tokenizer.backend_tokenizer, tokenizer.pad_token_id
+        source = super().read(folder, device)
+        kind = Bert if is_plain_bert(source.config) else AnyTextModel
+        model: Any = kind(source, fastest_dtype(device))
+        model.tokenizer, model.pad = tokenizer.backend_tokenizer, tokenizer.pad_token_id
+        return model
 
     def effort(self, size: int) -> float:
         return max(1, size / 64)
@@ -60,22 +73,23 @@ class TextEncoder(PretrainedEncoder):
             raise InputError("the text is blank", "text")
         return text
 
-    @torch.no_grad()
-    def encode(self, prepared: Sequence[str], device: torch.device) -> Tensor:
-        forward, tokenizer, pad = self.load(device)
-        owners, windows = [], []
-        for owner, first in enumerate(tokenizer.encode_batch_fast(list(prepared))):
-            for window in (first, *first.overflowing):
+    def raw(self, prepared: Sequence[str], device: torch.device) -> list[NDArray[np.int32]]:
+        """The IDs of all windows, each plus one, so that zeros can pad them."""
+        return [
+            np.array([id for each in (first, *first.overflowing) for id in each.ids], np.int32) + 1
+            for first in self.load(device).tokenizer.encode_batch_fast(list(prepared))
+        ]
+
+    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[Flow]:
+        model, owners, windows = self.load(device), [], []
+        for owner, padded in enumerate(raw):
+            ids = (padded[padded > 0] - 1).tolist()
+            for start in range(0, len(ids), self.window):
                 owners.append(owner)
-                windows.append(window.ids)
-        # Padding, whose sequence is -1, is summed into a spare last row.
-        owner_of, sums = torch.tensor([*owners, len(prepared)], device=device), None
-        for each in passes(windows, pad, shared=isinstance(forward, Bert)):
-            ids, positions, sequences = (part.to(device) for part in each)
-            layers = forward(ids, positions, sequences)
-            tokens = torch.stack([layers[n].flatten(0, 1) for _, n in self.parsed_views], 1).float()
-            if sums is None:
-                sums = tokens.new_zeros(len(prepared) + 1, *tokens.shape[1:])
-            sums.index_add_(0, owner_of[sequences.flatten()], tokens)
-        assert sums is not None
-        return self.finish(sums[:-1])
+                windows.append(ids[start : start + self.window])
+        owner_of = torch.tensor([*owners, -1], device=device)
+        for tokens in passes(windows, model.pad, isinstance(model, Bert), device):
+            yield model.start(tokens, owner_of[tokens.sequences])
+
+    def parts(self, flow: Flow, views: Sequence[View]) -> Tensor:
+        return torch.stack([flow.states[layer].flatten(0, 1) for _, layer in views], 1).float()

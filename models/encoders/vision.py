@@ -1,8 +1,9 @@
 """The encoder of pictures, on a pretrained vision transformer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from models import pictures
-from models.encoders.pretrained import PretrainedEncoder
+from models.devices import fastest_dtype
+from models.encoders.dinov2 import Dinov2, is_plain_dinov2
+from models.encoders.flow import Flow
+from models.encoders.pretrained import PretrainedEncoder, View
 from models.examples import Input
 
 PICTURES_PER_PASS = {"cpu": 8, "cuda": 64}
@@ -41,6 +45,33 @@ def pool(pooling: str, tokens: Tensor) -> Tensor:
     return patches.mean(1)
 
 
+def rows_in_passes(count: int, device: torch.device) -> Sequence[Tensor]:
+    passes = math.ceil(count / PICTURES_PER_PASS.get(device.type, 16))
+    return torch.arange(count, device=device).tensor_split(passes)
+
+
+class AnyVisionModel:
+    """One that transformers runs whole."""
+
+    layers = ()
+
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        self.model = model.to(dtype)
+
+    def states(self, pixels: Tensor) -> dict[int, Tensor]:
+        """Normalised: inside the network a few tokens are far longer than the rest."""
+        output = self.model(
+            pixels.permute(0, 3, 1, 2).to(self.model.dtype),
+            output_hidden_states=True,
+            interpolate_pos_encoding=True,
+        )
+        inner = [F.layer_norm(h.float(), h.shape[-1:]) for h in output.hidden_states[:-1]]
+        return dict(enumerate([*inner, output.last_hidden_state]))
+
+    def tokens(self, h: Tensor, layer: int) -> Tensor:
+        return h.float()
+
+
 @dataclass(frozen=True)
 class VisionEncoder(PretrainedEncoder):
     side: int = 182
@@ -60,28 +91,23 @@ class VisionEncoder(PretrainedEncoder):
     def prepare(self, value: Input) -> NDArray[np.uint8]:
         return pictures.decode(cast(bytes, value), self.side, Image.Resampling.BICUBIC)
 
-    @torch.no_grad()
-    def encode(self, prepared: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
-        model, pixels = self.load(device), torch.from_numpy(np.stack(prepared))
-        parts = torch.split(pixels, PICTURES_PER_PASS.get(device.type, 16))
-        return self.finish(torch.cat([self.views_of(model, part) for part in parts]))
+    def read(self, folder: Path, device: torch.device) -> Any:
+        source = super().read(folder, device)
+        kind = Dinov2 if is_plain_dinov2(source.config) else AnyVisionModel
+        return kind(source, fastest_dtype(device))
 
-    def views_of(self, model: Any, pixels: Tensor) -> Tensor:
-        mean, deviation = (
-            torch.tensor(part, device=model.device) for part in (self.mean, self.spread)
-        )
-        scaled = ((pixels.to(model.device) / 255 - mean) / deviation).permute(0, 3, 1, 2)
-        output = model(
-            scaled.to(model.dtype), output_hidden_states=True, interpolate_pos_encoding=True
-        )
-        *inner, _ = output.hidden_states
+    def raw(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[np.uint8]]:
+        return prepared
 
-        def tokens(layer: int) -> Tensor:
-            """Inside the network a few tokens are far longer than the rest, and would rule."""
-            if layer == len(inner):
-                return cast(Tensor, output.last_hidden_state).float()
-            return F.layer_norm(inner[layer].float(), inner[layer].shape[-1:])
-
-        return torch.stack(
-            [pool(pooling, tokens(layer)) for pooling, layer in self.parsed_views], 1
+    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[Flow]:
+        mean, spread = (
+            255 * torch.tensor(part, device=device) for part in (self.mean, self.spread)
         )
+        for rows in rows_in_passes(len(raw), device):
+            pixels = torch.from_numpy(np.stack(raw[int(rows[0]) :][: len(rows)])).to(device)
+            yield Flow(self.load(device).states((pixels - mean).div_(spread)), rows[:, None])
+
+    def parts(self, flow: Flow, views: Sequence[View]) -> Tensor:
+        model = self.load(flow.owners.device)
+        tokens = {layer: model.tokens(flow.states[layer], layer) for layer in {n for _, n in views}}
+        return torch.stack([pool(pooling, tokens[layer]) for pooling, layer in views], 1)

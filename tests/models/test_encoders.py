@@ -1,41 +1,93 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModel, AutoTokenizer, DistilBertConfig
+from PIL import Image
+from transformers import (
+    AutoModel,
+    AutoTokenizer,
+    Dinov2Config,
+    DistilBertConfig,
+    MPNetConfig,
+    ViTConfig,
+)
 
+from models.encoders.dinov2 import rotation
 from models.encoders.packing import passes
 from models.encoders.text import TextEncoder
+from models.encoders.vision import VisionEncoder
 from models.initialization import CPU
-from models.recipes import TEXT_ENCODER, pretrained_encoder
+from models.recipes import IMAGE_ENCODER, TEXT_ENCODER, pretrained_encoder
+from tests.harness.samples import saved
 
 TEXTS = ["hi", "where is my parcel?", "the invoice is wrong " * 20, "Grüße aus Köln", "x"] * 3
+SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
 
 
-def another_kind_of_model(folder):
+def random_model(config, folder):
+    """With every weight random, since a fresh model's norms and biases hide mistakes."""
     torch.manual_seed(0)
-    AutoModel.from_config(
-        DistilBertConfig(dim=16, n_layers=3, n_heads=2, hidden_dim=32)
-    ).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(TEXT_ENCODER).save_pretrained(folder)
+    model = AutoModel.from_config(config)
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
     return str(folder)
 
 
-@pytest.mark.parametrize("local", [False, True])
-def test_texts_encoded_together_match_transformers_one_at_a_time(tmp_path, local):
-    name = another_kind_of_model(tmp_path) if local else TEXT_ENCODER
-    encoder, model, tokenizer = (
-        pretrained_encoder(TextEncoder, name),
-        AutoModel.from_pretrained(name),
-        AutoTokenizer.from_pretrained(name),
-    )
+@pytest.mark.parametrize(
+    "config",
+    [
+        None,
+        DistilBertConfig(dim=16, n_layers=3, n_heads=2, hidden_dim=32),
+        MPNetConfig(**SMALL, intermediate_size=64),
+    ],
+    ids=["shipped", "distilbert", "mpnet"],
+)
+def test_texts_encoded_together_match_transformers_one_at_a_time(tmp_path, config):
+    name = random_model(config, tmp_path) if config else TEXT_ENCODER
+    tokenizer = AutoTokenizer.from_pretrained(TEXT_ENCODER)
+    tokenizer.save_pretrained(tmp_path)
+    encoder, model = pretrained_encoder(TextEncoder, name), AutoModel.from_pretrained(name)
     for text, views in zip(TEXTS, encoder.encode(TEXTS, CPU), strict=True):
         layers = model(
             tokenizer(text, return_tensors="pt").input_ids, output_hidden_states=True
         ).hidden_states
         expected = torch.cat([layers[layer].mean(1) for _, layer in encoder.parsed_views])
         assert F.cosine_similarity(views.float(), expected).min() > 0.999
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    "config",
+    [None, Dinov2Config(**SMALL, patch_size=14), ViTConfig(**SMALL, intermediate_size=64)],
+    ids=["shipped", "dinov2", "vit"],
+)
+def test_pictures_match_transformers_at_any_precision(tmp_path, monkeypatch, config, exact):
+    name = random_model(config, tmp_path) if config else IMAGE_ENCODER
+    if exact:  # As on a processor with neither bf16 nor VNNI.
+        monkeypatch.setattr("models.encoders.pretrained._loaded", {})
+        monkeypatch.setattr("models.devices.has_bfloat16", lambda device: False)
+        monkeypatch.setattr("models.encoders.prepacked.has_int8", lambda device: False)
+    encoder, model = pretrained_encoder(VisionEncoder, name), AutoModel.from_pretrained(name)
+    blots = np.random.default_rng(0).integers(256, size=(3, 4, 4, 3), dtype=np.uint8)
+    pictures = [encoder.prepare(saved(Image.fromarray(each), "PNG")) for each in blots]
+    x = torch.tensor((np.stack(pictures) / 255 - encoder.mean) / encoder.spread).float()
+    output = model(x.permute(0, 3, 1, 2), output_hidden_states=True, interpolate_pos_encoding=True)
+    inner = output.hidden_states[encoder.parsed_views[-1][1]]
+    normalised = F.layer_norm(inner, inner.shape[-1:], eps=1e-6)
+    expected = output.last_hidden_state[:, 0], normalised[:, 1:].mean(1)
+    views = encoder.encode(pictures, CPU).float()[:, [0, -1]]
+    likeness = F.cosine_similarity(views, torch.stack(expected, 1), dim=2)
+    assert likeness.min() > (0.99999 if exact else 0.98)
+
+
+def test_the_rotation_that_stored_adapters_rely_on_stays_the_same():
+    turn = rotation(384)
+    assert torch.allclose(turn @ turn, torch.eye(384), atol=1e-5)
+    assert torch.allclose(turn.sum(1), torch.ones(384), atol=1e-5)
+    assert turn[[1, 200], [7, 311]].tolist() == pytest.approx([0.03845, 0.05987], abs=1e-5)
 
 
 @given(
