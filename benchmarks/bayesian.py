@@ -18,12 +18,12 @@ from models import evaluation
 from models.checkpoints import Run
 from models.course import prepare_course, untrained
 from models.data.dataset import read_dataset
-from models.data.encoding import silent
 from models.data.episodes import Encoded, Mixture, Pool, Shape, Source, Turned
 from models.data.generated import FAMILIES
 from models.data.material import material_of
 from models.encoders.pixels import PixelEncoder
 from models.initialization import CPU, Initialization
+from models.progress import silent
 from models.recipes import Choices
 from models.support import Episode
 from models.training import Plan, meta_train

@@ -10,11 +10,11 @@ import typer
 from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
 from models import evaluation
-from models.data.encoding import silent
 from models.data.episodes import Shape, Turned
 from models.data.generated import FAMILIES
 from models.data.material import material_of
 from models.initialization import Initialization
+from models.progress import silent
 from tests.harness.samples import wave
 from tests.harness.servers import Api
 

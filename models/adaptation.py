@@ -16,8 +16,11 @@ from models.encoders.rows import RowEncoder
 from models.errors import InputError
 from models.examples import Example, Input, Label, digest_of, each, kind_of, sorted_labels
 from models.initialization import Initialization
+from models.progress import Progress, silent
 from models.quality import class_quality, target_quality
-from models.support import Params, Support
+from models.support import Params, Support, pad, widened
+
+REPORTED = ("responsibilities", "strength")
 
 
 @dataclass(frozen=True)
@@ -84,15 +87,15 @@ class Lesson:
 
     def support(self, start: Initialization) -> Support:
         embeddings = self.task.embeddings
-        x = torch.stack([embeddings[example.digest] for example in self.examples]).float()
+        x = widened(pad([embeddings[example.digest] for example in self.examples]))
         if not self.labels:
             targets = [[self.scale.apply(example.target or 0.0)] for example in self.examples]
             return Support.of(x, torch.tensor(targets))
         numbers = {label: number for number, label in enumerate(self.labels)}
         classes = [numbers[e.label] for e in self.examples if e.label is not None]
         y = F.one_hot(torch.tensor(classes), len(self.labels)).float()
-        names = [embeddings[digest_of(name)].float() if name else 0 * x[0] for name in self.names]
-        return Support.of(x, y, start.classes(self.labels), torch.stack(names) if names else None)
+        names = [widened(embeddings[digest_of(name)]) if name else 0 * x[0] for name in self.names]
+        return Support.of(x, y, start.classes(self.labels), pad(names) if names else None)
 
     def quality(self, phi: Params, support: Support) -> Json | None:
         """Takes the held-out answers out of `phi`, where the learner gives them."""
@@ -123,21 +126,22 @@ def encode_missing(lessons: Sequence[Lesson], device: torch.device) -> None:
 
 
 @torch.no_grad()
-def adapt(start: Initialization, tasks: Sequence[Task]) -> list[tuple[AdaptedModel, Json]]:
+def adapt(
+    start: Initialization, tasks: Sequence[Task], progress: Progress = silent
+) -> list[tuple[AdaptedModel, Json]]:
     """Each task's model and a report on it. One bad task raises for the whole batch."""
     lessons = [Lesson.of(start, task) for task in tasks]
     encode_missing(lessons, start.device)
     supports = [lesson.support(start).to(start.device) for lesson in lessons]
     results = []
-    adapted = start.learner.adapt_batch(start.theta, supports)
+    adapted = start.learner.reporting(progress).adapt_batch(start.theta, supports)
     for lesson, support, phi in zip(lessons, supports, adapted, strict=True):
         if not all(weight.isfinite().all() for weight in phi.values()):
             raise InputError(
                 f"adaptation diverged: the examples are too unlike {start.card.name}'s"
             )
         report: Json = {"quality": lesson.quality(phi, support)}
-        if "responsibilities" in phi:
-            report["responsibilities"] = phi["responsibilities"].tolist()
+        report |= {name: phi[name].tolist() for name in REPORTED if name in phi}
         model = AdaptedModel(start, phi, lesson.encoder, lesson.labels, lesson.scale)
         results.append((model, report))
     return results

@@ -14,7 +14,7 @@ from models.encoders.base import Encoder
 from models.errors import FormatError, InputError
 from models.examples import Input, Label, each, kind_of
 from models.initialization import CPU, Initialization, card_of
-from models.support import Params
+from models.support import Params, widened
 
 UNKNOWN_THRESHOLD = 0.5
 
@@ -87,7 +87,7 @@ class AdaptedModel:
     ) -> list[Json]:
         """The predictions for encoded queries."""
         start = self.initialization
-        output = start.learner.predict(start.theta, self.phi, x.to(start.device, torch.float32))
+        output = start.learner.predict(start.theta, self.phi, widened(x).to(start.device))
         nothing = [None] * len(x)
         if not self.labels:
             values = output.values[:, 0].double() * self.scale.spread + self.scale.mean

@@ -7,12 +7,13 @@ import torch
 from models import evaluation
 from models.card import Json
 from models.course import Course, run_course, untrained
-from models.data.encoding import Progress
 from models.data.episodes import Shape
 from models.data.material import Material, Stored
+from models.encoders.deferred import Deferred
 from models.evaluation import Method
 from models.initialization import Initialization
 from models.learners.kernel_ridge import KernelRidge
+from models.progress import Progress
 from models.recipes import shared_labels
 from models.support import Episode
 
@@ -73,8 +74,10 @@ def compare(
         "after adaptation": evaluation.adapted(trained),
         "probe": evaluation.probe,
     }
+    if isinstance(trained.encoder, Deferred):  # Its episodes hold no features to fit those on.
+        del methods["probe"]
     # One network can't be pooled over tables of different widths.
-    if len({episode.support.x.shape[1:] for episode in episodes}) == 1:
+    elif len({episode.support.x.shape[1:] for episode in episodes}) == 1:
         methods["pooled baseline"] = pooled_baseline(course, shape, progress)
     scores = {}
     for name, method in methods.items():

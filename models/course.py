@@ -10,14 +10,15 @@ import torch
 from models import recipes
 from models.card import Card
 from models.checkpoints import Checkpoint, Run, Slots
-from models.data.encoding import Progress, silent
 from models.data.episodes import Mixture, Source, Turned
 from models.data.material import Data, Material, Stored, material_of
-from models.data.rough import Rough
+from models.data.rough import Blurred, Rough
 from models.errors import KshotError
 from models.initialization import Initialization, version_of
 from models.kernels.metric import fit_metric
+from models.learners.deep import Deep
 from models.learners.kernel_ridge import KernelRidge
+from models.progress import Progress, silent
 from models.recipes import Choices
 from models.support import Params
 from models.training import Plan, describe, meta_train
@@ -40,6 +41,8 @@ class Course:
         sources = [material.source(self.start, part) for material in self.materials]
         if isinstance(self.start.learner, KernelRidge):
             return Rough(sources)
+        if isinstance(self.start.learner, Deep) and self.start.card.kind == "image":
+            return Blurred(Mixture(sources))
         if part == "train" and self.choices.turn:
             return Turned(Mixture(sources), self.choices.distort)
         return Mixture(sources)

@@ -108,7 +108,7 @@ def converged(initialization: Initialization) -> Method:
                 learner.support_loss(phi, support).backward()  # type: ignore[no-untyped-call]
             optimizer.step()
             schedule.step()
-        return learner.predict(theta, phi | learner.embed(phi, support)[1], x.to(device)).values
+        return learner.predict(theta, phi | learner.statistics(phi, support), x.to(device)).values
 
     return method
 

@@ -13,7 +13,9 @@ from models.columns import Column, Columns, Scale
 from models.data.dataset import Dataset
 from models.data.material import Data, Generated, Material, Stored
 from models.data.splits import Split
+from models.encoders import build_encoder
 from models.encoders.base import Encoder
+from models.encoders.deferred import Deferred
 from models.encoders.pixels import PixelEncoder
 from models.encoders.pretrained import fetch
 from models.encoders.rows import RowEncoder
@@ -26,6 +28,7 @@ from models.learners import settings_of
 from models.training import Plan
 
 KERNEL_RIDGE = "kernel-ridge"
+DEEP = "deep"
 BAYES_LINEAR = "bayes-linear"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
@@ -122,6 +125,8 @@ def choose_learner(choices: Choices, regression: bool, earlier: Json | None = No
     defaults: Json = (
         {"steps": 5, "step_size": 0.01} if regression else {"steps": 2, "step_size": 0.1}
     )
+    if name == DEEP:
+        defaults = {"steps": 10, "step_size": 0.04}
     wishes = given(
         steps=choices.inner_steps, step_size=choices.step_size, minibatch=choices.minibatch,
         inner=choices.inner_learner, components=choices.components,
@@ -190,6 +195,8 @@ def first_card(name: str, material: Material, choices: Choices) -> Card:
 
 def can_continue(base: Card, data: Data, choices: Choices) -> bool:
     """Whether training goes on from the base's weights. If not, the base is only compared with."""
+    if DEEP in (choices.learner, base.learner["name"]):
+        return choices.learner in (None, DEEP)
     if base.learner["name"] != KERNEL_RIDGE:
         return choices.learner != KERNEL_RIDGE
     # What a history of tables has to teach is in its columns, which that kernel doesn't know.
@@ -197,7 +204,24 @@ def can_continue(base: Card, data: Data, choices: Choices) -> bool:
     return choices.learner == KERNEL_RIDGE or (choices.learner is None and not learns_columns)
 
 
+def deepened(base: Card, choices: Choices) -> Card:
+    """`base`'s head, over its own encoder or the chosen one, with adapters in the upper layers."""
+    if base.network["name"] != "views" or choices.network:
+        raise KshotError(f"{DEEP} builds on text, image or another {KERNEL_RIDGE} over an encoder")
+    encoder: Any = build_encoder(base.encoder)
+    if choices.encoder:
+        encoder = pretrained_encoder(type(encoder), choices.encoder)
+    if not (layers := len((model := encoder.load(CPU)).layers)):
+        raise KshotError("adapters go into encoders of the BERT, MPNet and DINOv2 families")
+    shape = [len(encoder.views), model.width]
+    network: Json = {"name": "adapters", "shape": shape, "kernel": base.network | {"shape": shape}}
+    network |= {"layers": min(4, layers // 2), "sharpness": 15 if base.kind == "text" else 25}
+    return replace(base, answers=["label"], encoder=Deferred(encoder).spec, network=network)
+
+
 def next_card(name: str, base: Card, choices: Choices) -> Card:
+    if choices.learner == DEEP != base.learner["name"]:
+        base, choices = deepened(base, choices), replace(choices, encoder=None)
     if choices.network or choices.encoder:
         raise KshotError("--base brings its own network and encoder")
     learner = choose_learner(choices, base.answers == ["target"], base.learner)
@@ -210,6 +234,9 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
         shots = [1, 2, 3, 5, 10, 20, 40] if card.kind == "features" else [1, 1, 2, 3, 5, 5, 10, 30]
         steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
         plan = Plan(steps, 1, ways, shots, queries=20, rate=rate, validations=5, draws=4)
+    elif card.learner["name"] == DEEP:
+        ways, queries = ([10, 20, 30], 8) if card.kind == "text" else ([5, 8], 4)
+        plan = Plan(200, 1, ways, [2, 3, 5], queries, rate=0.003, validations=2, scored_tasks=16)
     elif card.learner["name"] == BAYES_LINEAR:
         shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
         plan = Plan(2000, tasks=8, ways=[5], shots=shots, queries=60, rate=0.01, scored_tasks=400)

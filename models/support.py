@@ -53,6 +53,11 @@ class Support(NamedTuple):
     def rows(self, index: Tensor | slice) -> "Support":
         return self._replace(x=self.x[index], y=self.y[index], present=self.present[index])
 
+    def minibatch(self, step: int, size: int) -> "Support":
+        """Each step takes the next rows, round and round."""
+        count = len(self.y)
+        return self.rows((step * size + torch.arange(min(size, count))) % count)
+
     def shares(self) -> Tensor:
         """[n] each example's share of its class, so that all classes weigh the same."""
         if self.regression:
@@ -99,6 +104,18 @@ def pad(tensors: Sequence[Tensor]) -> Tensor:
     for slot, tensor in zip(batch, tensors, strict=True):
         slot[tuple(map(slice, tensor.shape))] = tensor
     return batch
+
+
+def joined(batches: Sequence[Tensor]) -> Tensor:
+    """Their rows in one batch, padded where they differ in length."""
+    if len({batch.shape[1:] for batch in batches}) == 1:
+        return torch.cat(list(batches))
+    return pad([row for batch in batches for row in batch])
+
+
+def widened(x: Tensor) -> Tensor:
+    """Embeddings from the precision that they are stored in. Pixels and token IDs stay whole."""
+    return x.float() if x.is_floating_point() else x
 
 
 def stack(supports: Sequence[Support]) -> Support:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from models import evaluation
-from models.data.encoding import Progress
 from models.data.episodes import Shape, Source
 from models.evaluation import Method, Score
 from models.initialization import Initialization
 from models.learners.maml import MAML
+from models.progress import Progress
 from models.support import Episode
 
 CEILING_SHOTS = 200

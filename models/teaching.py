@@ -11,9 +11,9 @@ from models.card import Json
 from models.checkpoints import Slots
 from models.comparison import compare
 from models.course import prepare_course, run_course
-from models.data.encoding import Progress
 from models.data.material import Data
 from models.initialization import DEFAULTS, Initialization, shipped, version_of
+from models.progress import Progress
 from models.recipes import Choices
 
 CLEARLY_BETTER = 0.02
@@ -30,13 +30,16 @@ class Teaching:
     cache: Path | None = None
 
     def with_default_base(self) -> "Teaching":
-        """One set of texts or pictures is too narrow to learn all from, so it builds on ours."""
+        """One set of texts or pictures is too narrow to learn all from, so it builds on ours.
+
+        Adapters always do, for the head.
+        """
         (first, *others), choices = self.data, self.choices
-        if self.base or others or isinstance(first, str) or first.kind == "features":
+        kind = "features" if isinstance(first, str) else first.kind
+        own = others or kind == "features" or choices.learner or choices.network or choices.encoder
+        if self.base or (own and choices.learner != recipes.DEEP):
             return self
-        if choices.learner or choices.network or choices.encoder:
-            return self
-        content = shipped()[DEFAULTS[first.kind]].read_bytes()
+        content = shipped()[DEFAULTS[kind]].read_bytes()
         return replace(self, base=Initialization.from_bytes(content, self.device))
 
     def run(self, slots: Slots, progress: Progress, record: Json) -> Initialization:

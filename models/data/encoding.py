@@ -1,6 +1,6 @@
 """A whole data set through an encoder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +12,16 @@ from models.columns import Columns, Scale
 from models.data.dataset import Dataset
 from models.data.episodes import Encoded
 from models.encoders.base import Encoder
+from models.encoders.deferred import Deferred
 from models.encoders.rows import RowEncoder
 from models.encoders.text import label_words
 from models.errors import InputError
 from models.examples import Input, Label, Row, sorted_labels
 from models.initialization import Initialization
+from models.progress import Progress, silent
+from models.support import joined
 
 CHUNK = 1024
-Progress = Callable[[str, int, int], None]
-"""Told the stage's name, the work done, and the work in all."""
-
-
-def silent(stage: str, done: int, total: int) -> None:
-    """Reports progress to nobody."""
 
 
 def fitted(encoder: Encoder, inputs: Sequence[Input]) -> Encoder:
@@ -50,7 +47,8 @@ def encode_inputs(
     """With a `cache` folder, a data set is encoded once for all runs."""
     if dataset.kind != encoder.kind:
         raise InputError(f"it holds {dataset.kind}, and {encoder.kind} is needed", dataset.name)
-    path = cache / f"{encoder.key}-{dataset.digest}.safetensors" if cache else None
+    name = f"{encoder.key}-{dataset.digest}.safetensors"
+    path = cache / name if cache and not isinstance(encoder, Deferred) else None
     if path and path.exists():
         return safetensors.torch.load_file(path)["x"]
     chunks = []
@@ -63,7 +61,7 @@ def encode_inputs(
                 raise InputError(str(error), f"{dataset.name}, {dataset.places[row]}") from None
         chunks.append(encoder.encode(prepared, device))
         progress(f"Encoding {dataset.name}", start + len(prepared), len(dataset.inputs))
-    x = torch.cat(chunks).contiguous()
+    x = joined(chunks).contiguous()
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         safetensors.torch.save_file({"x": x}, path)

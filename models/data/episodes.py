@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from models.support import Episode, Support, stack_episodes
+from models.support import Episode, Support, stack_episodes, widened
 
 Rows = NDArray[np.int64]
 
@@ -44,12 +44,12 @@ class Encoded:
 
     def episode(self, support: Rows, query: Rows, classes: Rows | None) -> Episode:
         known = None if self.known is None or classes is None else self.known[classes]
-        names = None if self.names is None or classes is None else self.names[classes].float()
+        names = None if self.names is None or classes is None else widened(self.names[classes])
 
         def part(rows: Rows) -> Support:
             y = self.y[rows, None]
             y = y if classes is None else y == torch.from_numpy(classes)
-            return Support.of(self.x[rows].float(), y.float(), known, names)
+            return Support.of(widened(self.x[rows]), y.float(), known, names)
 
         return Episode(part(support), part(query))
 

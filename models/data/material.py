@@ -6,13 +6,14 @@ from pathlib import Path
 from models.card import Json
 from models.columns import Scale
 from models.data.dataset import Dataset
-from models.data.encoding import Progress, encode_dataset
+from models.data.encoding import encode_dataset
 from models.data.episodes import Encoded, Pool, Source
 from models.data.generated import FAMILIES
 from models.data.splits import Split, by_task, split_dataset
 from models.errors import InputError
 from models.examples import Kind, sorted_labels
 from models.initialization import Initialization
+from models.progress import Progress
 
 Data = Dataset | str
 """A data set, or the name of a family."""

@@ -46,6 +46,28 @@ class Rough:
         return stack_episodes([Episode(support, query)])
 
 
+@dataclass(frozen=True)
+class Blurred:
+    """Most episodes of pixels [..., side, side, 3] at a low resolution, and some of them dim.
+
+    Clear photographs are told apart before any step, so they teach adapters nothing.
+    """
+
+    source: Source
+
+    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+        batch = self.source.sample(rng, shape, count)
+        side, light = int(np.exp(rng.uniform(2.6, 4.6))), min(1, rng.uniform(0.3, 2))
+
+        def blurred(part: Support) -> Support:
+            pictures = part.x.flatten(0, 1).permute(0, 3, 1, 2) * light
+            small = F.interpolate(pictures.float(), side, mode="bilinear", antialias=True)
+            large = F.interpolate(small, pictures.shape[2:], mode="bicubic").clamp(0, 255)
+            return part._replace(x=large.permute(0, 2, 3, 1).byte().reshape(part.x.shape))
+
+        return Episode(*map(blurred, batch))
+
+
 def closest_classes(rng: np.random.Generator, episode: Episode, ways: int) -> Episode:
     """Users' classes often come from one narrow field, and so resemble each other."""
     query = episode.query

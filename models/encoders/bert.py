@@ -52,6 +52,7 @@ class Bert:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         embeddings, heads = model.embeddings, model.config.num_attention_heads
         positions = embeddings.position_embeddings.weight
+        self.width: int = model.config.hidden_size
         self.by_distance: Tensor | None = None
         if model.config.model_type == "mpnet":
             positions = positions[embeddings.padding_idx + 1 :]

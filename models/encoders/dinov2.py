@@ -61,7 +61,7 @@ class Dinov2:
         turn, heads = rotation(config.hidden_size).to(model.device), config.num_attention_heads
         (projection,), final = parts(embeddings, nn.Conv2d), model.layernorm
         nothing = torch.zeros_like(final.bias)
-        self.dtype, self.patch = dtype, config.patch_size
+        self.dtype, self.patch, self.width = dtype, config.patch_size, config.hidden_size
         self.project = Dense(
             turn @ projection.weight.permute(0, 2, 3, 1).flatten(1), nothing, dtype
         )

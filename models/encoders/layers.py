@@ -37,4 +37,4 @@ def attend(projected: Tensor, heads: int, mask: Tensor | None) -> Tensor:
     else:
         query, key, value = split
         attended = F.scaled_dot_product_attention(query, key, value, mask, scale=1)
-    return attended.transpose(1, 2).flatten(2)
+    return torch.flatten(attended.transpose(1, 2), 2)

@@ -1,13 +1,16 @@
 """Learners, by the name that a card gives them."""
 
 from dataclasses import fields, replace
+from typing import Any
 
 from models.card import Card
+from models.encoders import build_encoder
 from models.errors import KshotError
 from models.kernels import build_kernel
 from models.learners.anil import ANIL
 from models.learners.base import Learner
 from models.learners.bayes_linear import BayesLinear
+from models.learners.deep import Deep
 from models.learners.dp_mixture import DirichletMixture
 from models.learners.fomaml import FirstOrderMAML
 from models.learners.kernel_ridge import KernelRidge
@@ -20,9 +23,11 @@ from models.learners.proto_maml import ProtoMAML
 from models.learners.protonet import ProtoNet
 from models.learners.reptile import Reptile
 from models.networks import build_network
+from models.networks.adapters import Adapters
 
 LEARNERS: dict[str, type[Learner]] = {
     "kernel-ridge": KernelRidge,
+    "deep": Deep,
     "bayes-linear": BayesLinear,
     "maml": MAML,
     "fomaml": FirstOrderMAML,
@@ -63,6 +68,11 @@ def build_learner(card: Card) -> Learner:
         settings = {"inner": inner, "components": count}
     elif learner is KernelRidge:
         settings["kernel"] = build_kernel(card.network)
+    elif learner is Deep:
+        network = {key: value for key, value in card.network.items() if key != "name"}
+        settings["head"] = KernelRidge(kernel=build_kernel(network.pop("kernel")))
+        encoder: Any = build_encoder(card.encoder | {"deferred": False})
+        settings["network"] = Adapters(encoder, **network)
     else:
         settings["network"] = build_network(card.network)
     return learner(known_labels=len(card.labels), **settings)

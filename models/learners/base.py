@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.func import vmap
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler
 
+from models.progress import Progress
 from models.support import Episode, Params, Support, stack
 
 ABSENT = -1e4
@@ -34,6 +35,8 @@ class Learner(ABC):
 
     known_labels: int = 0
     """How many labels mean the same in every task, and so get weights of their own."""
+    slow: ClassVar[bool] = False
+    """Whether adapting takes seconds, and reports progress."""
 
     @abstractmethod
     def initial(self) -> Params:
@@ -51,9 +54,19 @@ class Learner(ABC):
     def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
         """Each row of the output depends on its own row of `x` alone."""
 
+    def predict_each(
+        self, theta: Params, phis: Sequence[Params], xs: Sequence[Tensor]
+    ) -> list[Output]:
+        """`predict` for several tasks."""
+        return [self.predict(theta, phi, x) for phi, x in zip(phis, xs, strict=True)]
+
+    def reporting(self, progress: Progress) -> "Learner":
+        """The same learner, telling `progress` how far a slow adaptation is."""
+        return self
+
     def unadapted(self, theta: Params, support: Support, x: Tensor) -> Tensor:
         """The values that `theta` alone gives. Most learners have no opinion yet."""
-        return x.new_zeros(len(x), support.y.shape[1])
+        return support.y.new_zeros(len(x), support.y.shape[1])
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
         phi = self.adapt(theta, episode.support)

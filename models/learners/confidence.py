@@ -3,6 +3,8 @@
 Each blends what those answers show with a meta-learned prior, which carries small tasks.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ ERRORS = Dials("errors", TRAITS, ["prior", "weight", "distance", "shift"])
 FALSE_ALARMS = 0.075
 """The share of a task's own queries that the default threshold aims to call unknown."""
 SOFTNESS = 0.04
+MOST_MEASURED = 2000
 
 
 def initial() -> Params:
@@ -42,7 +45,7 @@ def familiarity(phi: Params, to_examples: Tensor, to_centres: Tensor, scores: Te
 def fit_classes(theta: Params, phi: Params, support: Support, fit_of_examples: Tensor) -> Params:
     """`fit_of_examples` is the score that examples give their own class, on average."""
     y, sizes, traits = support.y, support.y.sum(0), phi["traits"]
-    rows = torch.arange(0, len(y), max(1, len(y) // 1000), device=y.device)
+    rows = torch.arange(0, len(y), math.ceil(len(y) / MOST_MEASURED), device=y.device)
     scores, truth, own_size = phi["held_out"][rows].detach(), y[rows], y[rows] @ sizes
 
     examples, held = phi["examples"], own_size > 1
@@ -64,7 +67,7 @@ def fit_classes(theta: Params, phi: Params, support: Support, fit_of_examples: T
     # With many examples of each class the quantile speaks for itself.
     doubt = 1 / (1 + (sizes.mean() - 1) / 10)
     guess = border["low"] * low + border["usual"] * usual + border["shift"] / 4
-    return fit | {"border": low + doubt * guess}
+    return fit | {"border": low + doubt * guess, "familiar": own}
 
 
 def query_familiarity(phi: Params, plain: Tensor, scores: Tensor) -> Tensor:

@@ -26,15 +26,19 @@ class MAML(NetworkLearner):
             features, statistics = self.embed(theta, support)
             phi = self.step_head(theta, phi, features, support)
             steps -= 1
-        for _ in range(steps):
+        for step in range(steps):
             phi = self.body(theta) | phi
-            phi = self.step(theta, phi, grad(self.support_loss)(phi, support))
+            phi = self.step(theta, phi, self.gradient(theta, phi, support, step))
             statistics = None
-        return phi | (self.embed(theta | phi, support)[1] if statistics is None else statistics)
+        return phi | (self.statistics(theta | phi, support) if statistics is None else statistics)
 
     def unadapted(self, theta: Params, support: Support, x: Tensor) -> Tensor:
-        phi = self.start(theta, support) | self.embed(theta, support)[1]
+        phi = self.start(theta, support) | self.statistics(theta, support)
         return self.predict(theta, phi, x).values
+
+    def gradient(self, theta: Params, phi: Params, support: Support, step: int) -> Params:
+        gradient: Params = grad(self.support_loss)(phi, support)
+        return gradient
 
     def step(self, theta: Params, phi: Params, gradient: Params) -> Params:
         return {name: phi[name].add(gradient[name], alpha=-self.step_size) for name in phi}

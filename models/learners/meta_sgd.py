@@ -20,7 +20,7 @@ class MetaSGD(MAML):
         }
 
     def step(self, theta: Params, phi: Params, gradient: Params) -> Params:
-        return {name: phi[name] - theta[f"alpha.{name}"] * gradient[name] for name in phi}
+        return phi | {name: phi[name] - theta[f"alpha.{name}"] * g for name, g in gradient.items()}
 
     def body(self, theta: Params) -> Params:
         return {name: w for name, w in super().body(theta).items() if f"alpha.{name}" in theta}

@@ -42,6 +42,9 @@ class NetworkLearner(Learner):
         normalize = Normalizer(support.present)
         return self.network(weights, support.x, normalize), normalize.statistics
 
+    def statistics(self, weights: Params, support: Support) -> Params:
+        return self.embed(weights, support)[1]
+
     def outputs(self, weights: Params, features: Tensor) -> Tensor:
         weight, bias = (weights[name] for name in HEAD)
         with torch.autocast(features.device.type, enabled=False):

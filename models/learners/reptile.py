@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.func import grad
 from torch.optim.lr_scheduler import LinearLR, LRScheduler
 
 from models.learners.maml import MAML
@@ -24,10 +23,9 @@ class Reptile(MAML):
         support = episode.support
         start = self.body(theta) | self.start(theta, support)
         phi = {name: weight.detach() for name, weight in start.items()}
-        count = len(support.y)
         for step in range(self.steps):
-            rows = (step * self.minibatch + torch.arange(min(self.minibatch, count))) % count
-            phi = self.step(theta, phi, grad(self.support_loss)(phi, support.rows(rows)))
+            rows = support.minibatch(step, self.minibatch)
+            phi = self.step(theta, phi, self.gradient(theta, phi, rows, step))
         moved = [name for name in phi if name not in HEAD or not self.starts_symmetric(support)]
         return torch.stack([(start[name] - phi[name]).square().sum() for name in moved]).sum() / 2
 

@@ -37,11 +37,17 @@ def signs(phi: Params, scores: Tensor, y: Tensor, plain: Tensor, fit: Tensor) ->
     return torch.cat([phi["traits"][:3], measured, measured.new_ones(1)])
 
 
-def fit_temperature(theta: Params, signs: Tensor, scores: Tensor, y: Tensor) -> Tensor:
-    """The posterior mean of its log, given held-out `scores` for the labels `y`."""
+def refitted(guess: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """From the posterior mean of its log, given evened `scores` for the labels `y`."""
     grid = torch.linspace(0, 5, 31, device=y.device)
-    likelihood = ((grid.exp()[:, None, None] * evened(scores)).log_softmax(2) * y).sum((1, 2))
-    prior = -PRIOR_PRECISION / 2 * (grid - 2.1 - theta["heat.prior"] @ signs).square()
+    likelihood = ((grid.exp()[:, None, None] * scores).log_softmax(2) * y).sum((1, 2))
+    prior = -PRIOR_PRECISION / 2 * (grid - guess.log()).square()
+    return ((likelihood + prior).softmax(0) @ grid).exp()
+
+
+def fit_temperature(theta: Params, signs: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """Given held-out `scores` for the labels `y`."""
+    guess = (2.1 + theta["heat.prior"] @ signs).exp()
     # Holding out makes a class smaller, by as much as it has few shots.
     shift = theta["heat.shift"] @ signs[[0, 1, 2, -1]] * bool(len(y))
-    return ((likelihood + prior).softmax(0) @ grid + shift).exp()
+    return refitted(guess, evened(scores), y) * shift.exp()

@@ -55,7 +55,7 @@ def train(
     learner: Annotated[
         str | None,
         model(
-            "kernel-ridge, bayes-linear, maml, fomaml, meta-sgd, reptile, anil, protonet, "
+            "kernel-ridge, deep, bayes-linear, maml, fomaml, meta-sgd, reptile, anil, protonet, "
             "proto-maml, pooled, llama, mixture or dp-mixture."
         ),
     ] = None,
