@@ -16,6 +16,7 @@ from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
 from models import evaluation
 from models.checkpoints import Run
+from models.choices import Choices
 from models.course import prepare_course, untrained
 from models.data.dataset import read_dataset
 from models.data.episodes import Encoded, Mixture, Pool, Shape, Source, Turned
@@ -24,7 +25,6 @@ from models.data.material import material_of
 from models.encoders.pixels import PixelEncoder
 from models.initialization import CPU, Initialization
 from models.progress import silent
-from models.recipes import Choices
 from models.support import Episode
 from models.training import Plan, meta_train
 

@@ -1,4 +1,4 @@
-"""SetFit and adaptive-classifier beside `text` and the probe: accuracy, and the time to adapt."""
+"""SetFit and adaptive-classifier beside `text`, `text-deep` and the probe: accuracy and time."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from datasets import Dataset
 from setfit import SetFitModel, Trainer, TrainingArguments
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.report import hardware, mean, table
+from benchmarks.report import hardware, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
 from models.adaptation import Task, adapt
 from models.examples import Example
@@ -68,20 +68,23 @@ def setfit(_: Initialization) -> Fit:
     return fit
 
 
-def rows(space: Workspace, ways: int, episodes: int) -> Iterator[list[object]]:
+def rows(space: Workspace, ways: int, shots: int, episodes: int) -> Iterator[list[object]]:
     start, dataset = space.without("text", "banking77"), space.dataset("banking77")
     texts, labels = np.array(dataset.inputs), np.array(dataset.labels)
     for name, load in {
         "The probe": probe,
-        "kshot": kshot,
+        "`text`": kshot,
+        "`text-deep`": lambda _: kshot(space.deep("text", "banking77")),
         "adaptive-classifier": adaptive,
         "SetFit": setfit,
     }.items():
         rng, accuracies, seconds = np.random.default_rng(1), [], []
         for _ in range(episodes):
             classes = rng.permutation(np.unique(labels))[:ways]
-            drawn = np.array([rng.permutation(np.flatnonzero(labels == c))[:45] for c in classes])
-            support, queries = drawn[:, :5].flatten(), drawn[:, 5:].flatten()
+            drawn = np.array(
+                [rng.permutation(np.flatnonzero(labels == c))[: shots + 40] for c in classes]
+            )
+            support, queries = drawn[:, :shots].flatten(), drawn[:, shots:].flatten()
             with redirect_stdout(stderr):
                 fit, started = load(start), time.perf_counter()
                 predict = fit(texts[support].tolist(), labels[support].tolist())
@@ -89,13 +92,17 @@ def rows(space: Workspace, ways: int, episodes: int) -> Iterator[list[object]]:
                 accuracies.append(
                     100 * np.mean(predict(texts[queries].tolist()) == labels[queries])
                 )
-        yield [name, mean(accuracies), float(np.median(seconds))]
+        yield [name, f"{np.mean(accuracies):.1f}", float(np.median(seconds))]
 
 
-def main(data: DataFolder, work: WorkFolder = WORK, ways: int = 10, episodes: int = 3) -> None:
-    title = f"BANKING77, {ways}-way 5-shot, {episodes} tasks; {hardware()}"
+def main(
+    data: DataFolder, work: WorkFolder = WORK, ways: int = 77, shots: int = 5, episodes: int = 1
+) -> None:
+    title = f"BANKING77, {ways}-way {shots}-shot, {episodes} tasks; {hardware()}"
     table(
-        title, ["", "Accuracy (%)", "Seconds to adapt"], rows(Workspace(data, work), ways, episodes)
+        title,
+        ["", "Accuracy (%)", "Seconds to adapt"],
+        rows(Workspace(data, work), ways, shots, episodes),
     )
 
 

@@ -1,6 +1,7 @@
 """The rival: FastAPI with dynamic batching over transformers, and a scikit-learn head per task.
 
-It takes kshot's requests, keeps its heads in memory, and runs in bf16 where that is faster.
+It takes kshot's requests, keeps its heads in memory, and has the precision, kind of attention
+and batch sizes that measured fastest.
 """
 
 import asyncio
@@ -22,14 +23,16 @@ from transformers import AutoModel, AutoTokenizer
 from models.devices import has_bfloat16
 from models.recipes import IMAGE_ENCODER, TEXT_ENCODER
 
-BATCH = 32
+TEXT_BATCH, PICTURE_BATCH = 32, 8
 DTYPE = torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32
+ATTENTION = "eager" if torch.bfloat16 == DTYPE else "sdpa"
 MEAN, SPREAD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 
 app = FastAPI()
 tokenizer = AutoTokenizer.from_pretrained(TEXT_ENCODER)
 text_model, image_model = (
-    AutoModel.from_pretrained(m, dtype=DTYPE) for m in (TEXT_ENCODER, IMAGE_ENCODER)
+    AutoModel.from_pretrained(name, dtype=DTYPE, attn_implementation=ATTENTION)
+    for name in (TEXT_ENCODER, IMAGE_ENCODER)
 )
 heads: dict[str, LogisticRegression] = {}
 waiting: list[tuple[list[Any], asyncio.Future]] = []
@@ -46,8 +49,9 @@ def pixels(inputs: list[dict]) -> list[np.ndarray]:
 def embed(items: list[Any]) -> np.ndarray:
     """Sorted by length and in batches, as sentence-transformers does it."""
     order, parts = np.argsort([-len(item) for item in items]), []
-    for start in range(0, len(items), BATCH):
-        batch = [items[index] for index in order[start : start + BATCH]]
+    size = TEXT_BATCH if isinstance(items[0], str) else PICTURE_BATCH
+    for start in range(0, len(items), size):
+        batch = [items[index] for index in order[start : start + size]]
         if isinstance(batch[0], str):
             tokens = tokenizer(
                 batch, padding=True, truncation=True, max_length=256, return_tensors="pt"

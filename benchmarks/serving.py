@@ -60,16 +60,15 @@ class Stream:
             else {"image": base64.b64encode(value).decode()}
         )
 
-    def tasks(self, shots: int = 5) -> Iterator[bytes]:
+    def tasks(self, shots: int = 5, initialization: str | None = None) -> Iterator[bytes]:
         while True:
             support = [
                 self.next_input() | {"label": name}
                 for name in ("red", "green", "blue", "black", "white") * shots
             ]
             self.made += 1
-            yield request(
-                "PUT", f"/v1/tasks/{self.prefix}{self.made}?wait=300", {"support": support}
-            )
+            task = {"support": support, "initialization": initialization}
+            yield request("PUT", f"/v1/tasks/{self.prefix}{self.made}?wait=300", task)
 
     def predictions(self, tasks: int, queries: int = 1) -> Iterator[bytes]:
         for number in itertools.cycle(np.random.default_rng(0).permutation(tasks) + 1):
@@ -116,7 +115,28 @@ def side_by_side(
         sides = list(zip(*rounds, strict=True))
         rates = [median(traffic.rate for traffic in side) for side in sides]
         tails = [median(traffic.milliseconds(0.99) for traffic in side) for side in sides]
-        yield [f"{kind}: {name}", *rates, f"{rates[1] / rates[0]:.2f}", *map(round, tails)]
+        yield [
+            f"{kind}: {name}",
+            *(f"{rate:.3g}" if rate < 100 else round(rate) for rate in rates),
+            f"{rates[1] / rates[0]:.2f}",
+            *map(round, tails),
+        ]
+
+
+def deep_rows(space: Workspace, api: Api, seconds: float) -> Iterator[list[object]]:
+    """Predictions are for 8 tasks, on 16 connections."""
+    for kind, names in (("text", ["banking77", "clinc150"]), ("image", ["caltech101", "trashnet"])):
+        streams, rates = [Stream(space, names) for _ in range(2)], [[], []]
+        for stream, name in zip(streams, (kind, f"{kind}-deep"), strict=True):
+            stream.prefix = name
+            made = checked(send(api.port, itertools.islice(stream.tasks(5, name), 8)))
+        for _ in range(ROUNDS):
+            for stream, own in zip(streams, rates, strict=True):
+                own.append(
+                    checked(send(api.port, stream.predictions(8), CONNECTIONS, seconds)).rate
+                )
+        default, deep = map(median, rates)
+        yield [f"`{name}`", made.milliseconds() / 1000, round(deep), f"{default / deep:.2f}"]
 
 
 def overhead(api: Api) -> float:
@@ -167,12 +187,12 @@ def many_tasks(space: Workspace, folder: str, seconds: float) -> Iterator[list[o
             requests = stream.predictions(tasks)
             checked(send(api.port, itertools.islice(requests, tasks), CONNECTIONS))
             rate = checked(send(api.port, requests, CONNECTIONS, ROUNDS * seconds)).rate
-            yield [f"{tasks:,}", rate, megabytes(api.process.pid)]
+            yield [f"{tasks:,}", round(rate), megabytes(api.process.pid)]
 
 
 def main(data: DataFolder, part: list[str] | None = None, seconds: float = 3) -> None:
-    """The parts are Text, Image, system and many."""
-    space, parts = Workspace(data, WORK), part or ["Text", "Image", "system", "many"]
+    """The parts are Text, Image, deep, system and many."""
+    space, parts = Workspace(data, WORK), part or ["Text", "Image", "deep", "system", "many"]
     print(hardware())
     for kind in (kind for kind in ("Text", "Image") if kind in parts):
         with TemporaryDirectory() as folder, Rival(folder) as rival, Api(folder) as api:
@@ -185,6 +205,10 @@ def main(data: DataFolder, part: list[str] | None = None, seconds: float = 3) ->
                 "kshot's p99",
             ]
             table("Through HTTP", header, side_by_side(space, [rival, api], kind, seconds))
+    if "deep" in parts:
+        with TemporaryDirectory() as folder, Api(folder) as api:
+            header = ["", "5-way 5-shot task (s)", "Predictions (/s)", "Cost beside the default's"]
+            table("Deep tasks", header, deep_rows(space, api, seconds))
     if "system" in parts:
         with TemporaryDirectory() as folder:
             table("All but the model", ["", "Median"], system_rows(folder))

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -62,3 +62,9 @@ class Workspace:
         others = [self.path(each) for each in sets if each != scored]
         options = ["--skip-label", OUT_OF_SCOPE, "--encoder", start.card.encoder["model"]]
         return self.trained(f"{name}-without-{scored}", *others, *options)
+
+    def deep(self, name: str, scored: str) -> Initialization:
+        """The shipped adapters, which met none of the scored sets, under a head that didn't."""
+        start = load_shipped(f"{name}-deep")
+        assert all(Path(each["name"]).stem != scored for each in start.card.training["data"])
+        return replace(start, theta=start.theta | self.without(name, scored).theta)

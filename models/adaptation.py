@@ -136,12 +136,14 @@ def adapt(
     results = []
     adapted = start.learner.reporting(progress).adapt_batch(start.theta, supports)
     for lesson, support, phi in zip(lessons, supports, adapted, strict=True):
-        if not all(weight.isfinite().all() for weight in phi.values()):
+        if not torch.stack([weight.sum() for weight in phi.values()]).isfinite().all():
             raise InputError(
                 f"adaptation diverged: the examples are too unlike {start.card.name}'s"
             )
         report: Json = {"quality": lesson.quality(phi, support)}
         report |= {name: phi[name].tolist() for name in REPORTED if name in phi}
-        model = AdaptedModel(start, phi, lesson.encoder, lesson.labels, lesson.scale)
+        model = AdaptedModel(
+            start, start.learner.compact(phi), lesson.encoder, lesson.labels, lesson.scale
+        )
         results.append((model, report))
     return results

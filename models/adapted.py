@@ -14,6 +14,7 @@ from models.encoders.base import Encoder
 from models.errors import FormatError, InputError
 from models.examples import Input, Label, each, kind_of
 from models.initialization import CPU, Initialization, card_of
+from models.learners.base import Output
 from models.support import Params, widened
 
 UNKNOWN_THRESHOLD = 0.5
@@ -79,16 +80,12 @@ class AdaptedModel:
 
     def predict(self, inputs: Sequence[Input], top_k: int | None = None) -> list[Json]:
         x = self.encoder.encode(self.prepare(inputs), self.initialization.device)
-        return self.answer(x, top_k)
+        return self.answer(outputs_of([self], x, [len(x)])[0], top_k)
 
-    @torch.inference_mode()
     def answer(
-        self, x: Tensor, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
+        self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
     ) -> list[Json]:
-        """The predictions for encoded queries."""
-        start = self.initialization
-        output = start.learner.predict(start.theta, self.phi, widened(x).to(start.device))
-        nothing = [None] * len(x)
+        nothing = [None] * len(output.values)
         if not self.labels:
             values = output.values[:, 0].double() * self.scale.spread + self.scale.mean
             spreads = None if output.stddev is None else output.stddev.double() * self.scale.spread
@@ -114,3 +111,11 @@ class AdaptedModel:
             }
             for shares, classes, novelty in zip(ranked, order, novelties, strict=True)
         ]
+
+
+@torch.inference_mode()
+def outputs_of(models: Sequence[AdaptedModel], x: Tensor, sizes: list[int]) -> list[Output]:
+    """For models of one initialization, each of which has that many of the encoded queries."""
+    start = models[0].initialization
+    queries = torch.split(widened(x).to(start.device), sizes)
+    return start.learner.predict_each(start.theta, [model.phi for model in models], queries)

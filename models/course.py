@@ -10,6 +10,7 @@ import torch
 from models import recipes
 from models.card import Card
 from models.checkpoints import Checkpoint, Run, Slots
+from models.choices import Choices, given
 from models.data.episodes import Mixture, Source, Turned
 from models.data.material import Data, Material, Stored, material_of
 from models.data.rough import Blurred, Rough
@@ -18,8 +19,8 @@ from models.initialization import Initialization, version_of
 from models.kernels.metric import fit_metric
 from models.learners.deep import Deep
 from models.learners.kernel_ridge import KernelRidge
+from models.plans import choose_plan
 from models.progress import Progress, silent
-from models.recipes import Choices
 from models.support import Params
 from models.training import Plan, describe, meta_train
 
@@ -34,7 +35,7 @@ class Course:
 
     @cached_property
     def plan(self) -> Plan:
-        return recipes.choose_plan(self.start.card, self.choices)
+        return choose_plan(self.start.card, self.choices)
 
     def source(self, part: str) -> Source:
         """Episodes from the `train`, `validation` or `test` part of all materials."""
@@ -111,6 +112,6 @@ def run_course(
     card = replace(
         start.card,
         training=start.card.training | describe(plan, run),
-        learner=start.card.learner | recipes.given(steps=course.choices.test_steps),
+        learner=start.card.learner | given(steps=course.choices.test_steps),
     )
     return Initialization(card, run.best, start.device)

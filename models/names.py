@@ -4,6 +4,7 @@ import re
 
 from models.errors import InputError
 
+ID = r"^[A-Za-z0-9_][A-Za-z0-9._:@+=~-]{0,127}$"
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
 

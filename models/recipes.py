@@ -1,7 +1,7 @@
-"""What to train when the user doesn't say: the encoder, network, learner and plan."""
+"""What to train when the user doesn't say: the encoder, network and learner."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from models import pictures
 from models.card import Card, Json
+from models.choices import BAYES_LINEAR, DEEP, KERNEL_RIDGE, Choices, given
 from models.columns import Column, Columns, Scale
 from models.data.dataset import Dataset
 from models.data.material import Data, Generated, Material, Stored
@@ -25,46 +26,10 @@ from models.errors import KshotError
 from models.examples import Label, Row, sorted_labels
 from models.initialization import CPU
 from models.learners import settings_of
-from models.training import Plan
 
-KERNEL_RIDGE = "kernel-ridge"
-DEEP = "deep"
-BAYES_LINEAR = "bayes-linear"
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
 SINUSOID_COLUMNS = Columns([Column("x", Scale())])
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The user's wishes. `None` leaves a choice to the data."""
-
-    learner: str | None = None
-    network: str | None = None
-    encoder: str | None = None
-    inner_steps: int | None = None
-    step_size: float | None = None
-    minibatch: int | None = None
-    test_steps: int | None = None
-    inner_learner: str | None = None
-    components: int | None = None
-    steps: int | None = None
-    tasks: int | None = None
-    ways: Sequence[int] | None = None
-    shots: Sequence[int] | None = None
-    queries: int | None = None
-    rate: float | None = None
-    validations: int | None = None
-    patience: int | None = None
-    bfloat16: bool | None = None
-    seed: int = 0
-    hold_out: int | None = None
-    turn: bool = False
-    distort: float = 0.0
-
-
-def given(**values: Any) -> Json:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def choose_encoder(dataset: Dataset, split: Split, choices: Choices) -> Encoder:
@@ -226,32 +191,3 @@ def next_card(name: str, base: Card, choices: Choices) -> Card:
         raise KshotError("--base brings its own network and encoder")
     learner = choose_learner(choices, base.answers == ["target"], base.learner)
     return replace(base, name=name, learner=learner, scores={})
-
-
-def choose_plan(card: Card, choices: Choices) -> Plan:
-    if card.learner["name"] == KERNEL_RIDGE:
-        ways = [2, 2, 3, 4, 6, 10] if card.kind == "features" else [2, 3, 5, 10, 20, 40, 80]
-        shots = [1, 2, 3, 5, 10, 20, 40] if card.kind == "features" else [1, 1, 2, 3, 5, 5, 10, 30]
-        steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
-        plan = Plan(steps, 1, ways, shots, queries=20, rate=rate, validations=5, draws=4)
-    elif card.learner["name"] == DEEP:
-        ways, queries = ([10, 20, 30], 8) if card.kind == "text" else ([5, 8], 4)
-        plan = Plan(200, 1, ways, [2, 3, 5], queries, rate=0.003, validations=2, scored_tasks=16)
-    elif card.learner["name"] == BAYES_LINEAR:
-        shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
-        plan = Plan(2000, tasks=8, ways=[5], shots=shots, queries=60, rate=0.01, scored_tasks=400)
-        if (
-            card.network["name"] == "linear"
-        ):  # It hardly overfits, and a noisy pick would cost more.
-            plan = replace(plan, steps=1500, validations=2)
-    elif card.kind == "image":
-        plan = Plan(5000, tasks=4, ways=[5], shots=[1, 5], queries=5, rate=0.003)
-    else:
-        shots = [5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
-        plan = Plan(3000, tasks=25, ways=[5], shots=shots, queries=20, rate=0.003)
-    defaults: Json = asdict(plan) | ({"rate": 1.0} if "reptile" in card.learner.values() else {})
-    wishes = {field.name: getattr(choices, field.name, None) for field in fields(Plan)}
-    plan = Plan(**defaults | given(**wishes))
-    if card.encoder["name"] == PixelEncoder.name:
-        return replace(plan, scored_tasks=max(20, 1000 // max(plan.ways)))
-    return plan

@@ -9,12 +9,12 @@ import torch
 from models import recipes
 from models.card import Json
 from models.checkpoints import Slots
+from models.choices import DEEP, Choices
 from models.comparison import compare
 from models.course import prepare_course, run_course
 from models.data.material import Data
 from models.initialization import DEFAULTS, Initialization, shipped, version_of
 from models.progress import Progress
-from models.recipes import Choices
 
 CLEARLY_BETTER = 0.02
 """A less simple candidate must lower the validation loss by this much."""
@@ -37,7 +37,7 @@ class Teaching:
         (first, *others), choices = self.data, self.choices
         kind = "features" if isinstance(first, str) else first.kind
         own = others or kind == "features" or choices.learner or choices.network or choices.encoder
-        if self.base or (own and choices.learner != recipes.DEEP):
+        if self.base or (own and choices.learner != DEEP):
             return self
         content = shipped()[DEFAULTS[kind]].read_bytes()
         return replace(self, base=Initialization.from_bytes(content, self.device))

@@ -1,9 +1,13 @@
 """Who is calling. With no keys only this machine may, and with keys only their holders."""
 
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address
+from typing import Any
 
+from cachetools import TTLCache
 from fastapi import HTTPException, Request
 
 from service.lookups import Lookups
@@ -12,6 +16,7 @@ from store.settings import Settings
 from store.tables import DEFAULT_TENANT
 
 CHALLENGE = {"WWW-Authenticate": "Bearer"}
+MOST_RECENT = 1024
 
 
 @lru_cache(256)
@@ -27,12 +32,19 @@ class Access:
         self.origins = settings.origins
         self.lookups = lookups
         self.needs_keys = not is_loopback(host)
+        self.recent: TTLCache[Any, Any] = TTLCache(MOST_RECENT, keys.STALE_SECONDS)
+
+    async def recently(self, read: Callable[..., Any], *arguments: str) -> Any:
+        """Requests that come close together share a read, whose age counts from its start."""
+        if (reading := self.recent.get((read, arguments))) is None:
+            reading = self.recent[read, arguments] = self.lookups(read, *arguments)
+        return reading.result() if reading.done() else await asyncio.shield(reading)
 
     async def tenant_of(self, request: Request, predicts: bool) -> str:
         if credentials := request.headers.get("authorization"):
             scheme, _, secret = credentials.partition(" ")
             key = (
-                await self.lookups(keys.find, secret.strip())
+                await self.recently(keys.find, secret.strip())
                 if scheme.lower() == "bearer"
                 else None
             )
@@ -41,7 +53,7 @@ class Access:
             if key.predict_only and not predicts:
                 raise HTTPException(403, "this key is for predicting only")
             return str(key.tenant)
-        if not self.needs_keys and await self.lookups(keys.ever_made):
+        if not self.needs_keys and await self.recently(keys.ever_made):
             self.needs_keys = True
         # Behind a proxy on this machine, the client is the one that X-Forwarded-For names.
         if self.needs_keys or not is_loopback(request.client and request.client.host):

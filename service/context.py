@@ -7,6 +7,7 @@ from typing import Annotated, Any, cast
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 
+from models.names import ID
 from service.access import Access
 from service.admission import Admission
 from service.bodies import Parsed, limited, read_body
@@ -14,7 +15,6 @@ from service.editing import Editor
 from service.lookups import Lookups
 from service.prediction import Predictor
 from service.problems import DOCUMENTED
-from service.values import ID
 from service.waiting import Waiters
 from store.database import Database
 from store.settings import Settings

@@ -13,12 +13,14 @@ from models.adaptation import check_examples
 from models.errors import InputError
 from models.examples import Example, kind_of
 from models.initialization import DEFAULTS
+from service.limits import MOST_SLOW_EXAMPLES, at_most
 from service.schemas import ExamplesBody, PatchBody, TaskBody
 from service.support_sets import describe, is_unchanged, received, to_store
 from store import examples, tasks
 from store.database import Row
 from store.errors import NotFoundError
 from store.examples import StoredExample
+from store.turns import SLOW
 from worker.adapt import as_example
 from worker.catalog import Catalog
 
@@ -50,6 +52,7 @@ class Editor:
         values = describe(stored, basis, body.descriptions, self.catalog.settings)
         values |= {"kind": kind, "initialization_pk": start, **expiry(body.ttl_seconds)}
         effort = self.checked(start, support, support[0])
+        effort = self.scheduled(start, len(support), effort)
         task_id = id or uuid.uuid4().hex
 
         def change(connection: Connection) -> None:
@@ -122,6 +125,7 @@ class Editor:
                 support = [as_example(task.kind, example) for example in old]
                 effort = self.checked(start, support, support[0])
                 tasks.update(connection, task.pk, {"initialization_pk": start})
+                task = tasks.get(connection, tenant, id)
             new = [e._replace(label=body.labels.get(str(e.label), e.label)) for e in old]
             if new != old:
                 examples.relabel(connection, new)
@@ -151,6 +155,14 @@ class Editor:
         check_examples(start, support, like)
         return sum(start.encoder.effort(len(example.input)) for example in support)
 
+    def scheduled(self, initialization_pk: int, examples: int, effort: float) -> float:
+        """The effort to queue a task with. Refuses more examples than a slow learner takes."""
+        start = self.catalog.load(initialization_pk)
+        if not start.learner.slow:
+            return effort
+        at_most(examples, MOST_SLOW_EXAMPLES, f"examples for {start.card.name}", "support")
+        return SLOW
+
     def queued(self, connection: Connection, tenant: str, effort: float) -> dict[str, Any]:
         return tasks.queued(connection, tenant, effort, self.catalog.settings.max_queued_tasks)
 
@@ -165,7 +177,9 @@ class Editor:
     ) -> None:
         """Queue the task's next version, whose new inputs take `effort` to encode."""
         values = describe(support, task.summary, descriptions, self.catalog.settings, sent)
-        effort += EFFORT_OF_ENCODED * len(support) if task.status == "ready" else task.effort
+        unfinished = task.status != "ready" and task.effort < SLOW
+        effort += task.effort if unfinished else EFFORT_OF_ENCODED * len(support)
+        effort = self.scheduled(task.initialization_pk, len(support), effort)
         values |= self.queued(connection, task.tenant, effort) | {"version": task.version + 1}
         tasks.update(connection, task.pk, values)
 

@@ -4,6 +4,7 @@ from models.errors import InputError
 from store.settings import Settings
 
 MOST_FIELDS = 100
+MOST_SLOW_EXAMPLES = 2000
 
 
 def at_most(count: int, most: int, things: str, place: str) -> None:

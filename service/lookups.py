@@ -1,6 +1,7 @@
 """Quick indexed reads for the event loop. Those that wait together share a connection."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
@@ -27,7 +28,7 @@ class Lookups:
         read: Callable[Concatenate[Connection, Arguments], Result],
         *arguments: Arguments.args,
         **_: Arguments.kwargs,
-    ) -> Awaitable[Result]:
+    ) -> asyncio.Future[Result]:
         """The read starts after this call, so it sees all that was committed before."""
         return self._batcher.submit((read, arguments))
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from starlette.concurrency import run_in_threadpool
 
-from models.adapted import AdaptedModel
+from models.adapted import AdaptedModel, outputs_of
 from models.card import Json
 from models.examples import Input
 from service import metrics
@@ -27,17 +26,17 @@ class Queries(NamedTuple):
 def answer_all(batch: list[Queries]) -> list[list[Json] | Exception]:
     """An encoder's failure reaches only the requests that share it."""
     answers: list[list[Json] | Exception] = [[] for _ in batch]
-    by_encoder = defaultdict(list)
-    for index, queries in enumerate(batch):
-        by_encoder[queries.model.encoder.key].append(index)
-    for group in by_encoder.values():
-        model = batch[group[0]].model
+    alike = defaultdict(list)
+    for index, (model, *_) in enumerate(batch):
+        alike[model.initialization, model.encoder.key].append(index)
+    for group in alike.values():
+        models = [batch[index].model for index in group]
         prepared = [item for index in group for item in batch[index].prepared]
         metrics.PREDICTION_BATCH.observe(len(prepared))
         try:
-            x = model.encoder.encode(prepared, model.initialization.device)
-            parts = torch.split(x, [len(batch[index].prepared) for index in group])
-            for index, own in zip(group, parts, strict=True):
+            x = models[0].encoder.encode(prepared, models[0].initialization.device)
+            outputs = outputs_of(models, x, [len(batch[index].prepared) for index in group])
+            for index, own in zip(group, outputs, strict=True):
                 model, _, top_k, threshold = batch[index]
                 answers[index] = model.answer(own, top_k, threshold)
         except Exception as error:

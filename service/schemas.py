@@ -107,6 +107,12 @@ class QueriesBody(Body):
     unknown_threshold: float = Field(default=UNKNOWN_THRESHOLD, ge=0, le=1)
 
 
+class Progress(BaseModel):
+    stage: str
+    done: int
+    total: int
+
+
 class TaskReply(BaseModel):
     id: str
     status: Literal["queued", "running", "ready", "failed"]
@@ -122,6 +128,10 @@ class TaskReply(BaseModel):
     responsibilities: list[float] | None = Field(
         default=None, description="A mixture's, by component."
     )
+    strength: float | None = Field(
+        default=None, description="Of a deep task's adapters; 0 is none."
+    )
+    progress: Progress | None = Field(default=None, description="While a deep task is running.")
     warnings: list[str]
     error: str | None = None
     created_at: datetime

@@ -9,10 +9,9 @@ from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 from models.columns import check_number
 from models.errors import InputError
 from models.examples import Label, Row
-from models.names import NAME
+from models.names import ID, NAME
 
 LONGEST_NAME = 500
-ID = r"^[A-Za-z0-9_][A-Za-z0-9._:@+=~-]{0,127}$"
 REFERENCE = rf"^{NAME}(@[0-9a-f]{{12}})?$"
 TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 CELL = {"type": ["number", "string", "boolean", "null"]}

@@ -12,6 +12,8 @@ from store.database import Row
 from store.errors import NotFoundError
 from store.tables import keys
 
+STALE_SECONDS = 0.1
+"""How long a replica may go by what it has read. Whoever changes keys waits that out."""
 LIVE = keys.c.revoked_at.is_(None)
 BY_DIGEST = sa.select(keys.c.tenant, keys.c.predict_only).where(
     keys.c.digest == sa.bindparam("digest"), LIVE

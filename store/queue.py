@@ -21,6 +21,7 @@ MOST_RESTARTS = 20
 
 NEXT = sa.select(tasks).where(WAITING).order_by(tasks.c.turn).limit(MOST_TASKS)
 NEXT = NEXT.with_for_update(skip_locked=True)
+QUICK = NEXT.where(tasks.c.effort <= sa.bindparam("effort"), ~tasks.c.alone)
 CLAIMED = tasks.update().where(tasks.c.pk.in_(sa.bindparam("pks", expanding=True)))
 HELD = tasks.update().where(
     tasks.c.pk == sa.bindparam("task"), tasks.c.lease == sa.bindparam("held")
@@ -31,9 +32,14 @@ OLDER = tasks.update().where(
 )
 
 
-def claim(connection: sa.Connection, lease: str, seconds: float, effort: float) -> list[Row]:
-    """The task whose turn it is, and those of the next that fit in its batch of this `effort`."""
-    waiting = connection.execute(NEXT).all()
+def claim(
+    connection: sa.Connection, lease: str, seconds: float, effort: float, quick: bool = False
+) -> list[Row]:
+    """The task whose turn it is, and those of the next that fit in its batch of this `effort`.
+
+    With `quick`, those that take more, or must run alone, are passed over.
+    """
+    waiting = connection.execute(QUICK if quick else NEXT, {"effort": effort}).all()
     if not waiting:
         return []
     first, *others = waiting
@@ -62,6 +68,10 @@ def give_way(connection: sa.Connection, task: Row, lease: str, effort: float) ->
     """Queue a partly done task behind the others. False if the lease is void."""
     state, _ = next_turn(connection, task.tenant, effort)
     return connection.execute(HELD, state | {"task": task.pk, "held": lease}).rowcount == 1
+
+
+def report(connection: sa.Connection, pk: int, lease: str, outcome: Any) -> None:
+    connection.execute(HELD, {"outcome": outcome, "task": pk, "held": lease})
 
 
 def settle(connection: sa.Connection, pk: int, lease: str, status: str, outcome: Any) -> None:
@@ -108,7 +118,7 @@ def take_back(
             settle(connection, task.pk, task.lease, "failed", {"error": error})
             continue
         state, _ = next_turn(connection, task.tenant, task.effort)
-        state |= {"alone": True, "crashes": crashes, "restarts": restarts}
+        state |= {"alone": True, "crashes": crashes, "restarts": restarts, "outcome": None}
         connection.execute(tasks.update().where(tasks.c.pk == task.pk), state)
     return lost
 

@@ -12,6 +12,8 @@ from store.tables import tasks
 
 LONGEST_TURN = 512
 """In effort, whose unit is encoding one sentence. Larger tasks take several turns."""
+SLOW = 1e6
+"""The effort of a task that can't be done in turns, and so is never part of a batch."""
 
 WAITING = tasks.c.status == "queued"
 BACKLOG = sa.select(

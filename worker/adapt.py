@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import structlog
 
@@ -14,6 +14,7 @@ from models.encoders.pretrained import PretrainedEncoder
 from models.errors import EncoderUnavailableError, KshotError
 from models.examples import Example, from_bytes
 from models.initialization import Initialization
+from models.progress import Progress, silent
 from store import embeddings, examples, queue
 from store.database import Row
 from store.examples import StoredExample
@@ -21,6 +22,7 @@ from store.signals import topic
 from store.turns import LONGEST_TURN
 from worker import metrics
 from worker.catalog import Catalog
+from worker.interludes import Interludes
 from worker.leases import Renewer
 
 Result = tuple[AdaptedModel, Json] | str
@@ -36,10 +38,12 @@ def as_example(kind: str, stored: StoredExample) -> Example:
     return Example(value, stored.label, stored.target, stored.id, known_digest=stored.digest)
 
 
-def adapt_each(start: Initialization, tasks: Sequence[Task]) -> Sequence[Result]:
+def adapt_each(
+    start: Initialization, tasks: Sequence[Task], progress: Progress = silent
+) -> Sequence[Result]:
     """As one batch. If that fails, or memory runs out, in halves: a bad task fails alone."""
     try:
-        return adapt(start, tasks)
+        return adapt(start, tasks, progress)
     except Exception as error:
         if len(tasks) == 1 or isinstance(error, EncoderUnavailableError):
             return [reason_for(error)] * len(tasks)
@@ -70,13 +74,17 @@ class Adapter:
 
     def run(self, lease: str) -> bool:
         """Work on the tasks whose turn it is. False if none was waiting."""
+        with self.renewer.holding(lease):
+            return self.take_turn(lease)
+
+    def take_turn(self, lease: str, quick: bool = False) -> bool:
+        seconds = self.catalog.settings.lease_seconds
         with self.catalog.database.write(durable=False) as connection:
-            rows = queue.claim(connection, lease, self.catalog.settings.lease_seconds, self.effort)
+            rows = queue.claim(connection, lease, seconds, self.effort, quick)
         if not rows:
             return False
-        with self.renewer.holding(lease):
-            if rows[0].effort <= self.effort or not self.encode_part(rows[0], lease):
-                self.adapt(rows, lease)
+        if rows[0].effort <= self.effort or not self.encode_part(rows[0], lease):
+            self.adapt(rows, lease)
         for row in rows:
             self.announce(topic(row.tenant, row.id))
         return True
@@ -115,7 +123,9 @@ class Adapter:
             self.store([(row, str(error), None) for row in rows], lease, started)
             return
         tasks = self.read(rows, start)
-        results = adapt_each(start, list(tasks.values())) if tasks else []
+        run_quick = partial(self.take_turn, lease, quick=True)
+        progress = Interludes(self.catalog.database, rows[0], lease, run_quick)
+        results = adapt_each(start, list(tasks.values()), progress) if tasks else []
         current = [row for row in rows if row.pk in tasks]
         self.store(list(zip(current, results, tasks.values(), strict=True)), lease, started)
 

@@ -11,9 +11,9 @@ import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
 from models.card import Json
+from models.choices import Choices
 from models.errors import KshotError
 from models.initialization import Initialization, version_of
-from models.recipes import Choices
 from models.teaching import Teaching, beats_its_base
 from store import initializations, logs, trainings
 from store.database import Database, Row

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them."""
+"""What a table's cells mean, as spreadsheets write them."""
 
 import math
 import re
@@ -55,6 +55,13 @@ def ends_in_total(columns: Iterable[list[str]]) -> bool:
     columns = [cells for cells in columns if len(cells) > 2]
     says_so = any(TOTAL.fullmatch(cells[-1].strip()) for cells in columns)
     return says_so and any(adds_up(cells, mark) for cells in columns for mark in NUMBER)
+
+
+def is_free_text(cells: list[Cell]) -> bool:
+    """As categories, sentences that hardly ever repeat would tell nothing."""
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    words = sum(len(text.split()) for text in texts)
+    return len(set(texts)) > max(3, 0.8 * len(cells)) and words > 3 * len(texts)
 
 
 def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:

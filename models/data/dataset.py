@@ -1,6 +1,7 @@
 """A user's data, from a folder per class or from a table."""
 
 import hashlib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,9 +13,11 @@ from typing import Any
 
 from models import pictures
 from models.columns import check_number
+from models.data.cells import is_free_text
 from models.data.tables import Table, read_table, read_text
 from models.errors import InputError
 from models.examples import Example, Input, Kind, Label, digest_of, kind_of
+from models.names import ID
 
 SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
 LITTER = {"__MACOSX", "@eaDir"}
@@ -78,12 +81,13 @@ class Dataset:
 
     def examples(self) -> list[Example]:
         self.require_answers()
-        ids = self.ids if len(set(self.ids)) == len(self.inputs) else [None] * len(self.inputs)
+        usable = {id for id in self.ids if re.fullmatch(ID, id)}
+        ids = self.ids if len(usable) == len(self.inputs) else [None] * len(self.inputs)
         if self.labels:
             rows = zip(self.inputs, self.labels, ids, strict=True)
-            return [Example(value, label=label, id=id or None) for value, label, id in rows]
+            return [Example(value, label=label, id=id) for value, label, id in rows]
         numbers = zip(self.inputs, self.targets, ids, strict=True)
-        return [Example(value, target=target, id=id or None) for value, target, id in numbers]
+        return [Example(value, target=target, id=id) for value, target, id in numbers]
 
 
 def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:
@@ -174,6 +178,12 @@ def read_rows(path: Path, names: ColumnNames, picture_folder: Path | None = None
             name: name for name in table.columns if name not in taken
         }
         cells = [table.values(found) for found in features.values() if found]
+        for name, own in zip(features, cells, strict=True):
+            if not names.features and is_free_text(own):
+                raise InputError(
+                    f"the column {name} holds free text; learn from it with --text-column, "
+                    "or leave it out with --ignore-column"
+                )
         inputs = [dict(zip(features, row, strict=True)) for row in zip(*cells, strict=True)]
     return Dataset(
         path.name,

@@ -54,6 +54,10 @@ class Learner(ABC):
     def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
         """Each row of the output depends on its own row of `x` alone."""
 
+    def compact(self, phi: Params) -> Params:
+        """`phi` as it is stored and served."""
+        return phi
+
     def predict_each(
         self, theta: Params, phis: Sequence[Params], xs: Sequence[Tensor]
     ) -> list[Output]:

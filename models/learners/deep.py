@@ -155,6 +155,9 @@ class Deep(Learner):
             "border": frozen["border"] + (best.familiarity - before.familiarity)[scored].mean(),
         }
 
+    def compact(self, phi: Params) -> Params:
+        return self.head.compact(phi)
+
     def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
         return self.head.predict(theta, phi, self.views(x, [phi])[0])
 

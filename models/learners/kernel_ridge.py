@@ -23,6 +23,7 @@ RIDGE = Dials(
     "ridge", TRAITS, ["noise", "evidence", "curve", "sharpness", "offset", "balance", "fisher"]
 )
 NAMES = Dials("names", TRAITS + 2, ["trust", "noise", "pull", "centring"])
+BULKY = ("rows", "examples", "centres", "names")
 
 
 def gram(phi: Params, a: Tensor, b: Tensor, b_squares: Tensor | None = None) -> Tensor:
@@ -133,6 +134,12 @@ class KernelRidge(Learner):
         pull = names * (trust * dials["pull"].exp() / 2 / support.y.sum(0).sqrt())[:, None]
         return names, dials["noise"].exp() / (trust + 1e-6) + 1e-3, pull
 
+    def compact(self, phi: Params) -> Params:
+        """Embeddings have 16 bits anyway, but targets can have a ridge too small for that."""
+        small = BULKY if "mix" in phi and "level" not in phi else ()
+        kept = phi.keys() - {"traits", "familiar"}
+        return {name: phi[name].half() if name in small else phi[name] for name in kept}
+
     def scores(self, theta: Params, phi: Params, x: Tensor) -> Tensor:
         features = self.kernel.features(phi, mapped(theta, x))
         scores = gram(phi, features, phi["rows"], phi["squares"]) @ phi["weights"]
@@ -141,6 +148,7 @@ class KernelRidge(Learner):
         return scores + phi["bias"] if "bias" in phi else scores
 
     def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
+        phi = phi | {name: phi[name].float() for name in BULKY if name in phi}
         scores, plain = self.scores(theta, phi, x), self.kernel.plain(phi, x)
         if "level" in phi:
             return Output(phi["level"] + phi["spread"] * scores, confidence.stddev(phi, plain))

@@ -26,7 +26,7 @@ def adapt(
     """Make a task on a running service. Prints a summary, or the task as JSON when piped."""
     from models.data.dataset import ColumnNames, read_dataset
     from service.cli.client import Client, as_json, with_places
-    from service.cli.terminal import errors, harmless
+    from service.cli.terminal import errors, harmless, progress_bar
 
     names = ColumnNames(
         text_column, image_column, label_column, target_column, ignored=ignore_column or ()
@@ -38,8 +38,8 @@ def adapt(
     ]
     body = {"support": support, "initialization": initialization}
     method, path = ("PUT", f"/tasks/{quote(id, safe='')}") if id else ("POST", "/tasks")
-    with errors.status(f"Adapting to {len(support):,} examples"):
-        task = client.settled(client.call(method, path, body, dataset.places))
+    with progress_bar(f"Adapting to {len(support):,} examples") as progress:
+        task = client.settled(client.call(method, path, body, dataset.places), progress)
     if task["status"] == "failed":
         raise KshotError(f"the task {task['id']} failed: {task['error']}")
     for warning in task["warnings"]:

@@ -12,8 +12,9 @@ import httpx
 
 from models.errors import KshotError
 from models.examples import Input, kind_of
+from models.progress import Progress, silent
 
-WAIT_SECONDS = 5
+WAIT_SECONDS = 2
 
 
 def as_json(value: Input) -> dict[str, Any]:
@@ -54,8 +55,10 @@ class Client:
             where = self.http.base_url
             raise KshotError(f"no service answers at {where} ({error}); run kshot serve") from None
 
-    def settled(self, task: dict[str, Any]) -> dict[str, Any]:
+    def settled(self, task: dict[str, Any], progress: Progress = silent) -> dict[str, Any]:
         while task["status"] in ("queued", "running"):
+            if step := task["progress"]:
+                progress(step["stage"].capitalize(), step["done"], step["total"])
             task = self.call("GET", f"/tasks/{task['id']}")
         return task
 

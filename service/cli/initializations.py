@@ -59,11 +59,13 @@ def fetch(
 ) -> None:
     """Download initializations' encoders into the Hugging Face cache, for use offline."""
     from models.encoders import pretrained
+    from models.encoders.deferred import Deferred
     from models.initialization import CPU
     from service.cli.shelf import find_initialization
 
     for name in names or ["text", "image"]:
         encoder = find_initialization(name, data_dir, tenant, CPU).encoder
+        encoder = encoder.inner if isinstance(encoder, Deferred) else encoder
         if isinstance(encoder, pretrained.PretrainedEncoder):
             print(f"{name}: {pretrained.fetch(encoder.model, encoder.revision)}")
         else:

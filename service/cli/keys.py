@@ -1,5 +1,6 @@
 """`kshot keys`."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -20,12 +21,14 @@ app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True
 def transaction(data_dir: Path | None) -> "Iterator[Connection]":
     from service.cli.storage import explained, read_settings
     from store.database import Database
+    from store.keys import STALE_SECONDS
 
     with explained():
         database = Database(read_settings(data_dir))
         database.migrate()
         with database.write() as connection:
             yield connection
+    time.sleep(STALE_SECONDS)
 
 
 @app.command()

@@ -31,12 +31,12 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: s
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(first: str = "Starting") -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal, and now and then a line in a log."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     logged = time.monotonic()
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        line = bar.add_task("Starting", total=None)
+        line = bar.add_task(first, total=None)
 
         def report(stage: str, done: int, total: int) -> None:
             nonlocal logged

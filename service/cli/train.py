@@ -101,12 +101,12 @@ def train(
     cache: options.Cache = None,
 ) -> None:
     """Meta-train an initialization. After an interrupt, the same command resumes."""
+    from models.choices import Choices
     from models.data.dataset import ColumnNames
     from models.devices import pick_device
     from models.evaluation import Score
     from models.initialization import version_of
     from models.names import check_name
-    from models.recipes import Choices
     from models.teaching import Teaching
     from service.cli.shelf import FileShelf, StoreShelf, find_initialization
     from service.cli.terminal import progress_bar, show_table

@@ -12,7 +12,7 @@ from models.learners import learner_class
 from models.names import NAME
 from service import context, values
 from service.context import Cursor, Limit, PathId, Service, Wait, caller
-from service.schemas import Body, Page, shown
+from service.schemas import Body, Page, Progress, shown
 from store import initializations, tasks, trainings
 from store.database import Row
 from store.errors import NotFoundError
@@ -33,12 +33,6 @@ class TrainingBody(Body):
         Literal["all"] | Annotated[list[values.Id], Field(min_length=1, max_length=MOST_TASKS)]
     ) = "all"
     steps: int | None = Field(default=None, ge=0, le=100_000, strict=True)
-
-
-class Progress(BaseModel):
-    stage: str
-    done: int
-    total: int
 
 
 class TrainingReply(BaseModel):

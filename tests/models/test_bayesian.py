@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from models import evaluation
+from models.choices import Choices
 from models.course import prepare_course, run_course
 from models.data.episodes import Shape
 from models.data.generated import FAMILIES
@@ -16,7 +17,6 @@ from models.learners.llama import LLAMA
 from models.learners.mixture import component
 from models.networks import build_network
 from models.networks.base import Normalizer
-from models.recipes import Choices
 from models.support import Support
 
 

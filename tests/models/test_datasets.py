@@ -44,6 +44,18 @@ def test_a_table_as_spreadsheets_save_it_reads_as_the_clean_one(tmp_path, case):
     assert (dataset.inputs, dataset.labels) == (ROWS, LABELS)
 
 
+def test_sentences_under_another_heading_are_not_taken_for_categories(tmp_path):
+    rows = "".join(f"order {n} has not come yet,{n % 2}\n" for n in range(6))
+    with pytest.raises(InputError, match=r"message holds free text.*--text-column"):
+        read(tmp_path, f"message,label\n{rows}".encode())
+
+
+@pytest.mark.parametrize(("first", "kept"), [("T-1", "T-1"), ("#1", None), ("T-2", None)])
+def test_ids_are_kept_only_if_the_service_would_take_them_all(tmp_path, first, kept):
+    dataset = read(tmp_path, f"id,text,label\n{first},hello,a\nT-2,bye,b\n".encode())
+    assert dataset.examples()[0].id == kept
+
+
 def test_json_lines_and_parquet_read_as_the_csv(tmp_path):
     rows = [row | {"label": label} for row, label in zip(ROWS, LABELS, strict=True)]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "table.parquet")

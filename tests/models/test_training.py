@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from models.checkpoints import Files
+from models.choices import Choices
 from models.course import prepare_course, run_course
 from models.data.dataset import Dataset
 from models.data.episodes import Shape
 from models.data.material import material_of
 from models.errors import FormatError
 from models.initialization import CPU, Initialization
-from models.recipes import Choices
 from tests.harness.samples import character
 
 

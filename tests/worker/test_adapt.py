@@ -67,7 +67,7 @@ def test_waiting_tasks_are_adapted_together_and_a_bad_one_fails_alone(shop):
 
 
 def test_a_batch_that_runs_out_of_memory_is_done_in_smaller_ones(shop, monkeypatch):
-    def in_little_memory(start, batch, real=adapt.adapt):
+    def in_little_memory(start, batch, progress, real=adapt.adapt):
         if len(batch) > 2:
             raise torch.OutOfMemoryError
         return real(start, batch)
