@@ -18,6 +18,10 @@ from models.data.episodes import Pool, Shape
 from models.examples import Example
 from models.initialization import Initialization
 
+CASES = {
+    "image": [(name, ways, 5) for name, ways in PICTURES.items()],
+    "text": [("banking77", 77, 5), ("banking77", 77, 10), ("hwu64", 64, 5)],
+}
 LARGER_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 
 
@@ -54,9 +58,8 @@ def row(space: Workspace, kind: str, name: str, shape: Shape, count: int, gains:
 
 
 def rows(space: Workspace, kind: str, count: int) -> Iterator[list[object]]:
-    cases = [(name, ways, 5) for name, ways in PICTURES.items()]
     gains: dict[str, list[float]] = defaultdict(list)
-    for name, ways, shots in cases if kind == "image" else [("banking77", 77, k) for k in (5, 10)]:
+    for name, ways, shots in CASES[kind]:
         yield row(space, kind, name, Shape(ways, shots, QUERIES), count, gains)
     yield [
         "**mean**",
@@ -67,28 +70,27 @@ def rows(space: Workspace, kind: str, count: int) -> Iterator[list[object]]:
     ]
 
 
-def larger_rows(space: Workspace, count: int) -> Iterator[list[object]]:
+def larger_rows(space: Workspace) -> Iterator[list[object]]:
     """FastFit's protocol: examples from the training split, and all of the test split."""
-    sets = [space.path(name) for name in ("clinc150", "hwu64", "huffpost")]
+    sets = [space.path(name) for name in ("clinc150", "huffpost")]
     head = space.work / "text-without-banking77.safetensors"
     space.without("text", "banking77")
-    options = ["--learner", "deep", "--encoder", LARGER_ENCODER, "--base", head, "--steps", 60]
+    options = ["--learner", "deep", "--encoder", LARGER_ENCODER, "--base", head]
+    options += ["--steps", 40, "--ways", 10, "--shots", 3, "--queries", 4]
     start = space.trained("text-deep-mpnet", *sets, *options, "--skip-label", OUT_OF_SCOPE)
     dataset, rng = space.dataset("banking77"), np.random.default_rng(1)
     train, test = (dataset.where([s == part for s in dataset.splits]) for part in ("train", "test"))
     for shots, published in ((5, 81.0), (10, 86.4)):
-        accuracies = []
-        for _ in range(count):
-            classes = [np.flatnonzero(np.equal(train.labels, c)) for c in sorted(set(train.labels))]
-            drawn = np.concatenate([rng.permutation(rows)[:shots] for rows in classes])
-            task = Task([Example(train.inputs[row], train.labels[row]) for row in drawn])
-            answers = adapt(start, [task])[0][0].predict(test.inputs, 1)
-            accuracies.append(100 * np.mean(np.equal([a["label"] for a in answers], test.labels)))
-        yield [shots, mean(accuracies), published]
+        classes = [np.flatnonzero(np.equal(train.labels, c)) for c in sorted(set(train.labels))]
+        drawn = np.concatenate([rng.permutation(rows)[:shots] for rows in classes])
+        task = Task([Example(train.inputs[row], train.labels[row]) for row in drawn])
+        ((model, report),) = adapt(start, [task])
+        hits = np.equal([answer["label"] for answer in model.predict(test.inputs, 1)], test.labels)
+        yield [shots, mean(100 * hits), report["strength"], published]
 
 
 def main(
-    data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = None, count: int = 8
+    data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = None, count: int = 4
 ) -> None:
     """The parts are image, text and larger."""
     space, parts = Workspace(data, work), part or ["image", "text", "larger"]
@@ -97,7 +99,9 @@ def main(
     for kind in (kind for kind in ("image", "text") if kind in parts):
         table(f"`{kind}-deep`: accuracy (%)", header, rows(space, kind, count))
     if "larger" in parts:
-        table(LARGER_ENCODER, ["Shots", "Deep", "FastFit, published"], larger_rows(space, 3))
+        table(
+            LARGER_ENCODER, ["Shots", "Deep", "Strength", "FastFit, published"], larger_rows(space)
+        )
 
 
 if __name__ == "__main__":

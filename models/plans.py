@@ -15,8 +15,9 @@ def choose_plan(card: Card, choices: Choices) -> Plan:
         steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
         plan = Plan(steps, 1, ways, shots, queries=20, rate=rate, validations=5, draws=4)
     elif card.learner["name"] == DEEP:
-        ways, queries = ([10, 20, 30], 8) if card.kind == "text" else ([5, 8], 4)
-        plan = Plan(200, 1, ways, [2, 3, 5], queries, rate=0.003, validations=2, scored_tasks=16)
+        plan = Plan(200, 1, [5, 8], [2, 3, 5], 4, rate=0.003, validations=2, scored_tasks=16)
+        if card.kind == "text":  # At the higher rate, the start fits its own fields alone.
+            plan = replace(plan, ways=[20, 30], shots=[5], queries=8, rate=0.001)
     elif card.learner["name"] == BAYES_LINEAR:
         shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
         plan = Plan(2000, tasks=8, ways=[5], shots=shots, queries=60, rate=0.01, scored_tasks=400)

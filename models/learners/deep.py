@@ -22,9 +22,9 @@ from models.progress import Progress, silent
 from models.support import Episode, Params, Support, joined
 
 FOLDS = 3
-STRENGTHS = (0.5, 1.0, 1.5)
+STRENGTHS = (0.5, 1.0, 1.75, 3.0)
 FEWEST_SCORED = 8
-STANDARD_ERRORS = 0.5
+STANDARD_ERRORS = 0.25
 """By how many the held-out loss must fall for adapters to be used."""
 TASKS_PER_PASS = 16
 
