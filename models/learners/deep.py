@@ -139,6 +139,9 @@ class Deep(Learner):
         def losses(each: Trial) -> Tensor:
             return -((each.scores * heat(each)).log_softmax(1) * support.y).sum(1)[scored]
 
+        def fringe(each: Trial) -> Tensor:
+            return each.familiarity[scored].sort().values[: int(scored.sum()) // 5].mean()
+
         before = Trial(0, frozen["held_out"], frozen["familiar"])
         best = min(map(trial, STRENGTHS), key=lambda each: float(losses(each).mean()))
         gains = losses(before) - losses(best)
@@ -152,7 +155,7 @@ class Deep(Learner):
             "strength": support.y.new_tensor(best.strength),
             "held_out": best.scores,
             "temperature": frozen["temperature"] * heat(best) / heat(before),
-            "border": frozen["border"] + (best.familiarity - before.familiarity)[scored].mean(),
+            "border": frozen["border"] + fringe(best) - fringe(before),
         }
 
     def compact(self, phi: Params) -> Params:
