@@ -30,13 +30,17 @@ MEAN, SPREAD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 
 
 app = FastAPI()
 tokenizer = AutoTokenizer.from_pretrained(TEXT_ENCODER)
+# One thread does all of PyTorch's work, which keeps OpenMP at its fastest.
+model_thread = ThreadPoolExecutor(1)
 text_model, image_model = (
-    AutoModel.from_pretrained(name, dtype=DTYPE, attn_implementation=ATTENTION)
+    model_thread.submit(
+        AutoModel.from_pretrained, name, dtype=DTYPE, attn_implementation=ATTENTION
+    ).result()
     for name in (TEXT_ENCODER, IMAGE_ENCODER)
 )
 heads: dict[str, LogisticRegression] = {}
 waiting: list[tuple[list[Any], asyncio.Future]] = []
-model_thread, busy = ThreadPoolExecutor(1), asyncio.Lock()
+busy = asyncio.Lock()
 warnings.simplefilter("ignore")
 
 

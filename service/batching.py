@@ -6,7 +6,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from models.devices import dismiss_threads
+
 Item = TypeVar("Item")
+IDLE_SECONDS = 0.1
 
 
 class Entry(NamedTuple, Generic[Item]):
@@ -19,12 +22,18 @@ class Batcher(Generic[Item]):
     """A batch is what came in during the last one, so a lone item never waits.
 
     `work` gives a result or an exception for each item. Owners take turns in filling a batch
-    up to the weight `most`, so that one's backlog doesn't hold up another.
+    up to the weight `most`, so that one's backlog doesn't hold up another. While fewer wait than
+    were there after the last batch, the next takes those that come within `linger` seconds of
+    each other.
     """
 
-    def __init__(self, work: Callable[[list[Item]], Sequence[Any]], most: float) -> None:
+    def __init__(
+        self, work: Callable[[list[Item]], Sequence[Any]], most: float, linger: float = 0
+    ) -> None:
         self._work = work
         self._most = most
+        self._linger = linger
+        self._crowd = 0
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[str, deque[Entry[Item]]] = {}
         self._changed = threading.Condition()
@@ -45,10 +54,20 @@ class Batcher(Generic[Item]):
             self._changed.notify()
         self._thread.join()
 
+    def _has_news(self) -> bool:
+        return bool(self._waiting) or self._stopped
+
+    def _count(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
     def _take(self) -> list[Entry[Item]]:
         batch, weight = [], 0.0
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._stopped)
+            if not self._changed.wait_for(self._has_news, IDLE_SECONDS):
+                dismiss_threads()
+                self._changed.wait_for(self._has_news)
+            while self._linger and self._count() < self._crowd and self._changed.wait(self._linger):
+                pass
             while self._waiting and weight < self._most and not self._stopped:
                 owner = next(iter(self._waiting))
                 entries = self._waiting.pop(owner)
@@ -64,6 +83,8 @@ class Batcher(Generic[Item]):
                 results = self._work([entry.item for entry in batch])
             except Exception as error:
                 results = [error] * len(batch)
+            with self._changed:
+                self._crowd = len(batch) + self._count()
             self._loop.call_soon_threadsafe(self._finish, batch, results)
             del batch, results  # Users' inputs must not outlast their request while this idles.
 

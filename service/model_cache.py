@@ -8,6 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
 from models.adapted import AdaptedModel
+from models.devices import dismiss_threads
 from service import metrics
 from store import versions
 from worker.catalog import Catalog
@@ -50,6 +51,7 @@ class ModelCache:
         def ready_to_use() -> AdaptedModel:
             model = self.read(version_pk)
             model.encoder.load(self.catalog.device)
+            dismiss_threads()
             return model
 
         try:

@@ -14,6 +14,8 @@ from service.batching import Batcher
 from service.model_cache import ModelCache
 
 BATCH_EFFORT = 128
+LINGER_SECONDS = 0.002
+"""Under load, a batch that starts early is small, and competes with the requests being read."""
 
 
 class Queries(NamedTuple):
@@ -48,7 +50,7 @@ def answer_all(batch: list[Queries]) -> list[list[Json] | Exception]:
 class Predictor:
     def __init__(self, models: ModelCache) -> None:
         self.models = models
-        self._batcher = Batcher(answer_all, BATCH_EFFORT)
+        self._batcher = Batcher(answer_all, BATCH_EFFORT, LINGER_SECONDS)
         self.stop = self._batcher.stop
 
     async def predict(

@@ -1,5 +1,6 @@
 """The app under uvicorn."""
 
+import gc
 import socket
 
 import uvicorn
@@ -20,6 +21,7 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started:
+            gc.freeze()
             port = self.servers[0].sockets[0].getsockname()[1]
             print(f"kshot is at http://{self.config.host}:{port}", flush=True)
 

@@ -5,7 +5,7 @@ import threading
 import torch
 from cachetools import LRUCache
 
-from models.devices import pick_device
+from models.devices import dismiss_threads, pick_device
 from models.encoders import pretrained
 from models.initialization import Initialization, shipped, version_of
 from models.names import check_name
@@ -69,3 +69,4 @@ class Catalog:
     def preload(self) -> None:
         for name in self.settings.preload.replace(",", " ").split():
             self.load(self.find(DEFAULT_TENANT, name)).encoder.load(self.device)
+        dismiss_threads()

@@ -11,6 +11,7 @@ from functools import partial
 import structlog
 from filelock import FileLock, Timeout
 
+from models.devices import dismiss_threads
 from store import queue, tasks, trainings
 from store.signals import Listener, RedisSignals
 from worker import metrics
@@ -122,6 +123,8 @@ class Embedded(Delivery):
         try:
             if self.adapter.run(lease):
                 self.ring()
+            else:
+                dismiss_threads()
         finally:
             self.deadlines.pop(lease, None)
 

@@ -1,5 +1,6 @@
 """Pretrained transformers from Hugging Face or a folder, loaded once in a process."""
 
+import gc
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,6 +75,9 @@ class PretrainedEncoder(Encoder):
                 except (OSError, ValueError) as error:
                     message = f"the encoder {self.model} could not be loaded: {error}"
                     raise EncoderUnavailableError(message) from error
+                # Walking all that was imported, the collector would stop every thread for 0.2 s.
+                gc.collect()
+                gc.freeze()
         return _loaded[key]
 
     def read(self, folder: Path, device: torch.device) -> Any:

@@ -20,7 +20,7 @@ from models.encoders.flow import Flow
 from models.encoders.pretrained import PretrainedEncoder, View
 from models.examples import Input
 
-PICTURES_PER_PASS = {"cpu": 8, "cuda": 64}
+PICTURES_PER_PASS = {"cpu": 5, "cuda": 64}
 CENTRE_SPREAD = 0.3
 """Of the Gaussian that weighs the patches, where the picture's edge is at 1."""
 
