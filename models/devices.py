@@ -1,14 +1,10 @@
 """Which processor to use, and at what precision."""
 
-import sys
-from ctypes import CDLL
 from functools import cache
 
 import torch
 
 from models.errors import KshotError
-
-SOFT_PAUSE = 1
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -50,13 +46,3 @@ def has_int8(device: torch.device) -> bool:
     return has_packed_kernels(device) and bool(
         capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")
     )
-
-
-def dismiss_threads() -> None:
-    """End the OpenMP threads that the calling thread has, until it next needs them.
-
-    Each thread that computes gets its own. Once there are more of them than cores, even idle
-    ones, GNU's runtime sleeps between operations, and a short text takes twice as long.
-    """
-    if pause := sys.platform == "linux" and getattr(CDLL(None), "omp_pause_resource_all", None):
-        pause(SOFT_PAUSE)

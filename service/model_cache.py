@@ -2,18 +2,24 @@
 
 import asyncio
 from contextlib import suppress
+from weakref import WeakSet
 
-from cachetools import LRUCache
+from cachetools import RRCache
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
 from models.adapted import AdaptedModel
-from models.devices import dismiss_threads
+from models.errors import KshotError
+from models.initialization import Initialization
 from service import metrics
+from service.batching import Batcher
 from store import versions
+from store.errors import GoneError, StoreError
 from worker.catalog import Catalog
+from worker.runtime import dismiss_threads
 
 MODEL_OVERHEAD_BYTES = 16_384
+MOST_READS = 32
 PURGE_SECONDS = 5
 
 
@@ -22,20 +28,45 @@ def size_of(model: AdaptedModel) -> int:
 
 
 class ModelCache:
-    """Keyed by the version's `pk`, which is never reused, so an entry can't be stale."""
+    """Keyed by the version's `pk`, which is never reused, so an entry can't be stale.
+
+    It evicts at random: by age, tasks that are used in turn would all miss once they don't fit.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self._models: LRUCache[int, AdaptedModel] = LRUCache(catalog.settings.cache_bytes, size_of)
+        self._models: RRCache[int, AdaptedModel] = RRCache(
+            catalog.settings.cache_bytes, getsizeof=size_of
+        )
         self._loading: dict[int, asyncio.Future[AdaptedModel]] = {}
         self._purging = asyncio.ensure_future(self._purge())
-        self.stop = self._purging.cancel
+        self._reader = Batcher(self._read_all, MOST_READS)
+        self._usable: WeakSet[Initialization] = WeakSet()
 
-    def read(self, version_pk: int) -> AdaptedModel:
-        """From the store. It blocks."""
+    def stop(self) -> None:
+        self._purging.cancel()
+        self._reader.stop()
+
+    def _read_all(self, pks: list[int]) -> list[AdaptedModel | Exception]:
         with self.catalog.database.read() as connection:
-            row = versions.weights(connection, version_pk)
-        return AdaptedModel.from_bytes(row.content, self.catalog.load(row.initialization_pk))
+            rows = versions.weights(connection, pks)
+
+        def model(pk: int) -> AdaptedModel | Exception:
+            if (row := rows.get(pk)) is None:
+                return GoneError("the version was deleted or pruned just now")
+            try:
+                return AdaptedModel.from_bytes(
+                    row.content, self.catalog.load(row.initialization_pk)
+                )
+            except (KshotError, StoreError) as error:
+                return error
+
+        return [model(pk) for pk in pks]
+
+    async def read(self, version_pk: int) -> AdaptedModel:
+        """From the store."""
+        model: AdaptedModel = await self._reader.submit(version_pk)
+        return model
 
     async def get(self, version_pk: int) -> AdaptedModel:
         """With its encoder loaded. Requests that miss together share one read."""
@@ -48,14 +79,16 @@ class ModelCache:
         return await asyncio.shield(self._loading[version_pk])
 
     async def _load(self, version_pk: int) -> AdaptedModel:
-        def ready_to_use() -> AdaptedModel:
-            model = self.read(version_pk)
+        def load_encoder() -> None:
             model.encoder.load(self.catalog.device)
             dismiss_threads()
-            return model
 
         try:
-            model = await run_in_threadpool(ready_to_use)
+            model = await self.read(version_pk)
+            # A download can take minutes, which other tasks' reads must not wait for.
+            if model.initialization not in self._usable:
+                await run_in_threadpool(load_encoder)
+                self._usable.add(model.initialization)
         finally:
             del self._loading[version_pk]
         if size_of(model) <= self._models.maxsize:

@@ -25,7 +25,7 @@ class Settings(BaseSettings):
     """Origins, separated by commas, whose pages may call the API."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    cache_bytes: PositiveInt = 640 * MEBIBYTE
+    cache_bytes: PositiveInt = 600 * MEBIBYTE
     lease_seconds: PositiveFloat = 15
     job_seconds: PositiveFloat = 1800
     kept_versions: PositiveInt = 5

@@ -16,6 +16,9 @@ SERVING = (
     .outerjoin(versions, sa.and_(versions.c.task_pk == tasks.c.pk, versions.c.number == WANTED))
     .where(tasks.c.tenant == sa.bindparam("tenant"), tasks.c.id == sa.bindparam("id"))
 )
+WEIGHTS = sa.select(versions.c.pk, versions.c.initialization_pk, versions.c.content).where(
+    versions.c.pk.in_(sa.bindparam("pks", expanding=True))
+)
 
 
 def serving(connection: sa.Connection, tenant: str, id: str, number: int | None) -> Row:
@@ -39,11 +42,9 @@ def existing(connection: sa.Connection, pks: Sequence[int]) -> set[int]:
     return found
 
 
-def weights(connection: sa.Connection, pk: int) -> Row:
-    query = sa.select(versions.c.initialization_pk, versions.c.content).where(versions.c.pk == pk)
-    if (row := connection.execute(query).first()) is None:
-        raise GoneError("the version was deleted or pruned just now")
-    return row
+def weights(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Row]:
+    """Of those that still exist."""
+    return {row.pk: row for row in connection.execute(WEIGHTS, {"pks": pks})}
 
 
 def add(connection: sa.Connection, task: Row, content: bytes, kept: int) -> None:

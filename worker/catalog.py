@@ -5,7 +5,7 @@ import threading
 import torch
 from cachetools import LRUCache
 
-from models.devices import dismiss_threads, pick_device
+from models.devices import pick_device
 from models.encoders import pretrained
 from models.initialization import Initialization, shipped, version_of
 from models.names import check_name
@@ -14,6 +14,7 @@ from store.database import Database
 from store.initializations import Naming
 from store.settings import Settings
 from store.tables import DEFAULT_TENANT
+from worker.runtime import dismiss_threads, keep_freed_memory
 
 MOST_LOADED = 64
 
@@ -47,6 +48,7 @@ class Catalog:
         self.device = pick_device(settings.device)
         self._loaded: LRUCache[int, Initialization] = LRUCache(MOST_LOADED)
         self._lock = threading.Lock()
+        keep_freed_memory()
         pretrained.use_folder(settings.encoder_dir)
         if settings.threads:
             torch.set_num_threads(settings.threads)

@@ -11,12 +11,12 @@ from functools import partial
 import structlog
 from filelock import FileLock, Timeout
 
-from models.devices import dismiss_threads
 from store import queue, tasks, trainings
 from store.signals import Listener, RedisSignals
 from worker import metrics
 from worker.adapt import Adapter
 from worker.catalog import Catalog
+from worker.runtime import dismiss_threads
 from worker.trainer import Trainer
 
 SWEEP_SECONDS = 1

@@ -5,6 +5,7 @@ but spreads the few very large channels over all, so that int8 can hold what a n
 """
 
 import math
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -57,9 +58,10 @@ class Dinov2Layer:
 
 class Dinov2:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        config, embeddings = model.config, model.embeddings
+        # Copies, since any of the originals would keep their whole file mapped in memory.
+        config, embeddings, final = model.config, *deepcopy([model.embeddings, model.layernorm])
         turn, heads = rotation(config.hidden_size).to(model.device), config.num_attention_heads
-        (projection,), final = parts(embeddings, nn.Conv2d), model.layernorm
+        (projection,) = parts(embeddings, nn.Conv2d)
         nothing = torch.zeros_like(final.bias)
         self.dtype, self.patch, self.width = dtype, config.patch_size, config.hidden_size
         self.project = Dense(

@@ -52,6 +52,7 @@ async def export_task(task_id: PathId, request: Request, wait: Wait = 0) -> Resp
     """The newest ready version as safetensors with its card, for `kshot predict FILE`."""
     service, tenant = caller(request)
     version = await ready_version(service, tenant, task_id, None, wait)
-    content = await run_in_threadpool(lambda: service.predictor.models.read(version.pk).export())
+    model = await service.predictor.models.read(version.pk)
+    content = await run_in_threadpool(model.export)
     disposition = {"Content-Disposition": f'attachment; filename="{task_id}.safetensors"'}
     return Response(content, media_type=FILE, headers=disposition)
