@@ -45,6 +45,11 @@ class Editor:
     def put(self, tenant: str, id: str | None, body: TaskBody, key: str | None = None) -> Row:
         """Create or replace a task. Without an `id` it is always a new one."""
         support = received(body)
+        # Under overload, a task that would be refused must not cost the decoding of its pictures.
+        if isinstance(support[0].input, bytes) and not key:
+            with self.catalog.database.read() as connection:
+                if not (id and tasks.find(connection, tenant, id)):
+                    self.queued(connection, tenant, 0)
         kind, first = kind_of(support[0].input), support[0].input
         start = self.initialization(tenant, body.initialization or DEFAULTS[kind])
         stored = [to_store(example) for example in support]
