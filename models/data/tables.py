@@ -116,7 +116,10 @@ def read_csv(text: str, wanted: set[str]) -> Table:
         default=(0, False, 0, ","),
     )
     if not named:
-        raise InputError(f"no header row names any of the columns {', '.join(sorted(wanted))}")
+        raise InputError(
+            f"no header row names any of the columns {', '.join(sorted(wanted))}; "
+            "options such as --text-column and --label-column name others"
+        )
     rows = reader(delimiter, strict=True)
     try:
         header = [name.strip() for name in next(islice(rows, -line, None))]

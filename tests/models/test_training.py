@@ -1,14 +1,18 @@
+import string
+
 import numpy as np
 import pytest
 
 from models.checkpoints import Files
 from models.choices import Choices
 from models.course import prepare_course, run_course
-from models.data.dataset import Dataset
+from models.data.dataset import Dataset, read_dataset
 from models.data.episodes import Shape
 from models.data.material import material_of
 from models.errors import FormatError
 from models.initialization import CPU, Initialization
+from models.progress import silent
+from models.teaching import Teaching
 from tests.harness.samples import character
 
 
@@ -77,3 +81,24 @@ def test_a_damaged_or_newer_file_is_refused_with_the_reason():
         Initialization.from_bytes(content[:-9])
     with pytest.raises(FormatError, match="newer"):
         Initialization.from_bytes(content.replace(b'format\\": 1', b'format\\": 9'))
+
+
+def test_a_deep_training_learns_adapters_and_leaves_its_head_alone(tmp_path):
+    rows = [
+        f"{thing} number {n} is {thing},{thing}"
+        for thing in string.ascii_lowercase[:12]
+        for n in range(6)
+    ]
+    (tmp_path / "notes.csv").write_text("\n".join(["text,label", *rows]))
+    choices = Choices("deep", inner_steps=2, steps=2, ways=[2], shots=[2], queries=2)
+    teaching = Teaching("notes", [read_dataset(tmp_path / "notes.csv")], choices, CPU)
+    teaching = teaching.with_default_base()
+    course = prepare_course("notes", teaching.data, choices, CPU, teaching.base)
+    theta = {name: w.clone().requires_grad_() for name, w in course.start.theta.items()}
+    batch = course.source("train").sample(np.random.default_rng(0), Shape(4, 2, 2), 1)
+    course.start.learner.batch_loss(theta, batch).backward()
+    learned = {name for name, w in theta.items() if w.grad is not None and w.grad.any()}
+    assert learned == {name for name in theta if "adapters" in name} and len(learned) == 4
+    trained = teaching.run(Files(tmp_path / "run"), silent, {})
+    assert all(trained.theta[name].equal(w) for name, w in teaching.base.theta.items())
+    assert {"after adaptation", "base"} <= trained.card.scores["methods"].keys()
