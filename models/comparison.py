@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 
+import numpy as np
 import torch
 
 from models import evaluation
@@ -10,7 +11,7 @@ from models.course import Course, run_course, untrained
 from models.data.episodes import Shape
 from models.data.material import Material, Stored
 from models.encoders.deferred import Deferred
-from models.evaluation import Method
+from models.evaluation import Method, Score
 from models.initialization import Initialization
 from models.learners.kernel_ridge import KernelRidge
 from models.progress import Progress
@@ -79,16 +80,19 @@ def compare(
     # One network can't be pooled over tables of different widths.
     elif len({episode.support.x.shape[1:] for episode in episodes}) == 1:
         methods["pooled baseline"] = pooled_baseline(course, shape, progress)
-    scores = {}
+    results, gain = {}, {}
     for name, method in methods.items():
-        scores[name] = asdict(evaluation.score(method, episodes, first.scale.spread))
-        progress("Scoring on held-out tasks", len(scores), len(methods))
+        results[name] = evaluation.results(method, episodes, first.scale.spread)
+        progress("Scoring on held-out tasks", len(results), len(methods))
+    support = episodes[0].support
     if base:
         own = first if base.encoder == trained.encoder else first.encoded(base, None, progress)
-        scores["base"] = asdict(
-            evaluation.score(evaluation.adapted(base), held_out(own, base), own.scale.spread)
+        results["base"] = evaluation.results(
+            evaluation.adapted(base), held_out(own, base), own.scale.spread
         )
-    support = episodes[0].support
+        change = np.subtract(results["after adaptation"], results["base"])
+        gain = {"gain": asdict(Score.of(-change if support.regression else change))}
+    scores = {name: asdict(Score.of(values)) for name, values in results.items()}
     sizes = {"shots": shape.shots} | ({} if support.regression else {"ways": support.y.shape[1]})
     measure = "mean squared error" if support.regression else "accuracy (%)"
-    return {"measure": measure, **sizes, "methods": scores}
+    return {"measure": measure, **sizes, "methods": scores, **gain}

@@ -70,5 +70,5 @@ class Teaching:
 
 
 def beats_its_base(scores: Json) -> bool:
-    after, base = (scores["methods"][name]["mean"] for name in ("after adaptation", "base"))
-    return bool(after > base if "ways" in scores else after < base)
+    """By more than the 95% interval of the differences on the same episodes."""
+    return bool(scores["gain"]["mean"] > scores["gain"]["interval"])

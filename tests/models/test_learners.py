@@ -11,7 +11,7 @@ from models.learners import LEARNERS, settings_of
 from models.networks import build_network
 from models.support import Episode, Support, stack_episodes
 
-ON_NETWORKS = sorted(set(LEARNERS) - {"kernel-ridge", "llama", "mixture", "dp-mixture"})
+ON_NETWORKS = sorted(set(LEARNERS) - {"kernel-ridge", "deep", "llama", "mixture", "dp-mixture"})
 ALPHA = 0.1
 
 

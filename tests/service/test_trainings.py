@@ -35,11 +35,17 @@ def test_a_tenants_tasks_train_an_initialization_that_takes_the_name_if_it_is_be
 
 def test_a_result_that_is_no_better_is_kept_by_its_version_alone(embedded):
     ids = [embedded.adapt(wave(seed)[0], "sinusoid-maml")["id"] for seed in range(8)]
-    done = train(
-        embedded, name="same", base="sinusoid-maml", tasks=ids, learner="mixture", steps=0
-    ).json()
+    done = train(embedded, name="same", base="sinusoid-maml", tasks=ids, steps=0).json()
     assert (done["status"], done["promoted"]) == ("ready", False), done
     assert embedded.http.get("/v1/initializations/same").status_code == 404
+    assert embedded.adapt(wave(9)[0], done["initialization"])["status"] == "ready"
+
+
+def test_a_mixture_trained_from_a_plain_base_reports_responsibilities(embedded):
+    ids = [embedded.adapt(wave(seed)[0], "sinusoid-maml")["id"] for seed in range(8)]
+    done = train(
+        embedded, name="mixed", base="sinusoid-maml", tasks=ids, learner="mixture", steps=0
+    ).json()
     responsibilities = embedded.adapt(wave(9)[0], done["initialization"])["responsibilities"]
     assert (len(responsibilities), sum(responsibilities)) == (3, pytest.approx(1))
 
