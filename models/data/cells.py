@@ -10,6 +10,7 @@ from models.examples import Cell
 
 NULLS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 NULLS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+INFINITIES = {"inf", "infinity", "∞"}
 BOOLEANS = {"true": True, "false": False}
 DECORATION = re.compile(r"^[$€£¥]\s*|(?<=^-)[$€£¥]|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")  # noqa: RUF001
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
@@ -85,5 +86,10 @@ def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: s
     values = {text: read(text) for text in sorted(distinct)}
     # NA is a gap among numbers, but may be a category among words.
     numeric = any(not isinstance(value, str) for value in values.values())
+    for row, text in enumerate(cells if numeric else (), 1):
+        if text.strip().lstrip("+-").lower() in INFINITIES:
+            raise InputError(
+                "infinity can't be used; leave the cell empty", f"row {row}, column {name}"
+            )
     nulls = NULLS if numeric else {""}
     return [None if text.strip().lower() in nulls else values[text] for text in cells]

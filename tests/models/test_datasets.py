@@ -76,6 +76,7 @@ def test_json_lines_and_parquet_read_as_the_csv(tmp_path):
         ("x,target\n1,high\n", "row 1, column target"),
         ("x,x,label\n1,2,a\n", "two columns are named x"),
         ("", "no header row"),
+        ("x,label\n1,a\n-inf,b\n", "row 2, column x"),
     ],
 )
 def test_an_ambiguous_or_broken_table_gets_a_message_naming_the_cause(tmp_path, content, words):
