@@ -29,6 +29,8 @@ def read_number(text: str, mark: str) -> float | None:
     text = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
     digits = DECORATION.sub("", text)
     if not NUMBER[mark].fullmatch(digits):
         return None

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ def read_text(path: Path) -> str:
     ).best()
     if match is None:
         raise InputError("the file is not text; save it as CSV in UTF-8")
-    return str(match)
+    return unicodedata.normalize("NFC", str(match))
 
 
 def read_table(path: Path, wanted: Collection[str]) -> Table:
