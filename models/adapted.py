@@ -115,7 +115,11 @@ class AdaptedModel:
 
 @torch.inference_mode()
 def outputs_of(models: Sequence[AdaptedModel], x: Tensor, sizes: list[int]) -> list[Output]:
-    """For models of one initialization, each of which has that many of the encoded queries."""
-    start = models[0].initialization
-    queries = torch.split(widened(x).to(start.device), sizes)
-    return start.learner.predict_each(start.theta, [model.phi for model in models], queries)
+    """For models of one encoder, each of which has that many of the encoded queries."""
+    queries = torch.split(widened(x).to(models[0].initialization.device), sizes)
+    outputs: dict[int, Output] = {}
+    for start in dict.fromkeys(model.initialization for model in models):
+        own = [index for index, model in enumerate(models) if model.initialization is start]
+        phis, xs = [models[index].phi for index in own], [queries[index] for index in own]
+        outputs.update(zip(own, start.learner.predict_each(start.theta, phis, xs), strict=True))
+    return [outputs[index] for index in range(len(models))]

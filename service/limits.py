@@ -1,10 +1,12 @@
 """The stated limits on what a request holds."""
 
 from models.errors import InputError
+from models.learners.confidence import MOST_MEASURED
 from store.settings import Settings
 
 MOST_FIELDS = 100
-MOST_SLOW_EXAMPLES = 2000
+MOST_SLOW_EXAMPLES = MOST_MEASURED
+"""The deep learner needs every example measured, and past this the head takes a sample."""
 
 
 def at_most(count: int, most: int, things: str, place: str) -> None:

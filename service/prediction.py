@@ -28,10 +28,10 @@ class Queries(NamedTuple):
 def answer_all(batch: list[Queries]) -> list[list[Json] | Exception]:
     """An encoder's failure reaches only the requests that share it."""
     answers: list[list[Json] | Exception] = [[] for _ in batch]
-    alike = defaultdict(list)
-    for index, (model, *_) in enumerate(batch):
-        alike[model.initialization, model.encoder.key].append(index)
-    for group in alike.values():
+    by_encoder = defaultdict(list)
+    for index, queries in enumerate(batch):
+        by_encoder[queries.model.encoder.key].append(index)
+    for group in by_encoder.values():
         models = [batch[index].model for index in group]
         prepared = [item for index in group for item in batch[index].prepared]
         metrics.PREDICTION_BATCH.observe(len(prepared))

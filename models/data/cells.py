@@ -88,10 +88,9 @@ def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: s
     values = {text: read(text) for text in sorted(distinct)}
     # NA is a gap among numbers, but may be a category among words.
     numeric = any(not isinstance(value, str) for value in values.values())
-    for row, text in enumerate(cells if numeric else (), 1):
-        if text.strip().lstrip("+-").lower() in INFINITIES:
-            raise InputError(
-                "infinity can't be used; leave the cell empty", f"row {row}, column {name}"
-            )
+    infinite = [text for text in distinct if text.strip().lstrip("+-").lower() in INFINITIES]
+    if numeric and infinite:
+        place = f"row {min(map(cells.index, infinite)) + 1}, column {name}"
+        raise InputError("infinity can't be used; leave the cell empty", place)
     nulls = NULLS if numeric else {""}
     return [None if text.strip().lower() in nulls else values[text] for text in cells]

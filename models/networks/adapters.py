@@ -60,8 +60,7 @@ class Adapters:
         task_of_rank = torch.arange(down.shape[1], device=down.device) // self.rank
 
         def tuned(layer: int, h: Tensor, owners: Tensor) -> Tensor:
-            if (index := layer - self.lower.cut) < 0:
-                return h
+            index = layer - self.lower.cut
             low = F.linear(h, down[index].to(h.dtype)) / h.shape[-1]
             if whose is not None:
                 low = low * (whose[owners][..., None] == task_of_rank)

@@ -106,3 +106,13 @@ def test_a_task_can_move_to_it_and_be_edited_within_its_limits(embedded):
     assert reply.status_code == 422 and "text-deep" in reply.json()["detail"]
     body = {"support": [{"text": "good", "target": 1}], "initialization": "text-deep"}
     assert "label" in embedded.http.post("/v1/tasks", json=body).json()["detail"]
+
+
+def test_different_initializations_on_one_encoder_share_its_batch():
+    one, other = (adapted("text", support)[0] for support in (texts(), by_detail()))
+    assert one.initialization is not other.initialization
+    models, x = [one, other, one], one.encoder.encode(["a refund", "that parcel", "hello"], CPU)
+    for model, row, shared in zip(models, x, outputs_of(models, x, [1] * 3), strict=True):
+        assert torch.allclose(
+            shared.values, outputs_of([model], row[None], [1])[0].values, atol=1e-4
+        )
