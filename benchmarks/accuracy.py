@@ -11,13 +11,13 @@ from torch import Tensor
 
 from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
-from models import evaluation
-from models.data.encoding import encode_dataset, encode_inputs
-from models.data.episodes import Pool, Shape
-from models.encoders.vision import VisionEncoder
-from models.initialization import CPU
-from models.quality import class_quality
-from models.support import Episode
+from kshot.models.artifacts.initialization import CPU
+from kshot.models.data.sampling.encoding import encode_dataset, encode_inputs
+from kshot.models.data.sampling.samplers import Pool, Shape
+from kshot.models.encoders.vision import VisionEncoder
+from kshot.models.episodes import Episode
+from kshot.models.evaluation import scoring
+from kshot.models.task_types.quality import class_quality
 
 TEXTS = dict.fromkeys(["banking77", "hwu64", "clinc150", "huffpost"], 1000)
 PICTURES = {"eurosat": 10, "trashnet": 6, "gtsrb": 20, "cifar_fs": 20}
@@ -56,14 +56,14 @@ def episodes(
         usual = replace(encoder, views=encoder.views[:1], side=224)
         theirs = replace(ours, x=encode_inputs(usual, dataset, CPU, space.cache))
     rows = [np.arange(len(ours.y))]
-    return [evaluation.draw(Pool(data, rows), shape, count, seed=1) for data in (ours, theirs)]
+    return [scoring.draw(Pool(data, rows), shape, count, seed=1) for data in (ours, theirs)]
 
 
 @torch.no_grad()
 def compare(space: Workspace, kind: str, name: str, shape: Shape, count: int) -> dict[str, Results]:
-    method, results = evaluation.adapted(space.without(kind, name)), defaultdict(Results)
+    method, results = scoring.adapted(space.without(kind, name)), defaultdict(Results)
     for (support, query), plain in zip(*episodes(space, kind, name, shape, count), strict=True):
-        results["probe"].add(evaluation.probe(plain.support, plain.query.x), query.y)
+        results["probe"].add(scoring.probe(plain.support, plain.query.x), query.y)
         results["kshot"].add(method(support, query.x), query.y)
         if support.names.any():
             results["no names"].add(

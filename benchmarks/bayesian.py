@@ -14,19 +14,19 @@ from PIL import Image, ImageEnhance, ImageFilter
 from benchmarks.accuracy import Results
 from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
-from models import evaluation
-from models.checkpoints import Run
-from models.choices import Choices
-from models.course import prepare_course, untrained
-from models.data.dataset import read_dataset
-from models.data.episodes import Encoded, Mixture, Pool, Shape, Source, Turned
-from models.data.generated import FAMILIES
-from models.data.material import material_of
-from models.encoders.pixels import PixelEncoder
-from models.initialization import CPU, Initialization
-from models.progress import silent
-from models.support import Episode
-from models.training import Plan, meta_train
+from kshot.models.artifacts.initialization import CPU, Initialization
+from kshot.models.data.reading.dataset import read_dataset
+from kshot.models.data.sampling.distributions import material_of
+from kshot.models.data.sampling.samplers import Encoded, Mixture, Pool, Shape, Source, Turned
+from kshot.models.data.synthetic.families import FAMILIES
+from kshot.models.encoders.pixels import PixelEncoder
+from kshot.models.episodes import Episode
+from kshot.models.evaluation import scoring
+from kshot.models.progress import silent
+from kshot.models.training.checkpoints import Run
+from kshot.models.training.loop import Plan, meta_train
+from kshot.models.training.options import Choices
+from kshot.models.training.setup import prepare_course, untrained
 
 KINDS = ("polynomial", "sinusoid", "sawtooth")
 CURVE_TASKS = Shape(1, 10, 50)
@@ -41,7 +41,7 @@ def uncertainty_rows() -> Iterator[list[object]]:
     llama, maml = load_shipped("sinusoid-llama"), load_shipped("sinusoid-maml")
     for shots in (5, 10):
         tasks, errors, spreads = (
-            evaluation.draw(FAMILIES["sinusoid"], Shape(1, shots, 50), 600, 1),
+            scoring.draw(FAMILIES["sinusoid"], Shape(1, shots, 50), 600, 1),
             [],
             [],
         )
@@ -52,7 +52,7 @@ def uncertainty_rows() -> Iterator[list[object]]:
             errors.append((output.values - query.y)[:, 0].abs())
             spreads.append(output.stddev)
         error, spread = torch.cat(errors).numpy(), torch.cat(spreads).numpy()
-        variance = evaluation.score(evaluation.adapted(maml), tasks).mean
+        variance = scoring.score(scoring.adapted(maml), tasks).mean
         likelihoods = (
             -np.mean((error / spread) ** 2 / 2 + np.log(spread)),
             -(1 + np.log(variance)) / 2,
@@ -80,8 +80,8 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
             Results(),
         )
         source = Turned(material.encoded(start, space.cache, silent).source(start, "test"))
-        for support, query in evaluation.draw(source, Shape(5, 1, 5), 600, 1):
-            results.add(evaluation.adapted(start)(support, query.x), query.y)
+        for support, query in scoring.draw(source, Shape(5, 1, 5), 600, 1):
+            results.add(scoring.adapted(start)(support, query.x), query.y)
         yield [learner, mean(results.accuracies), f"{results.calibration_error():.3f}"]
 
 
@@ -98,13 +98,13 @@ def trained(start: Initialization, plan: Plan, sources: tuple[Source, Source]) -
 
 
 def mixture_rows(steps: int) -> Iterator[list[object]]:
-    tasks = [evaluation.draw(FAMILIES[kind], CURVE_TASKS, 600, 1) for kind in KINDS]
+    tasks = [scoring.draw(FAMILIES[kind], CURVE_TASKS, 600, 1) for kind in KINDS]
     for name, start in (
         ("MAML", on_curves("maml", None, SAME_PARAMETERS, steps)),
         ("Mixture of 3", on_curves("mixture", 3, steps=steps)),
     ):
         model = trained(start, replace(CURVE_PLAN, steps=9000 // steps), (FAMILIES["curves"],) * 2)
-        errors = [evaluation.results(evaluation.adapted(model), each) for each in tasks]
+        errors = [scoring.results(scoring.adapted(model), each) for each in tasks]
         yield [name, *(mean(each, 2) for each in errors), mean(np.ravel(errors), 2)]
     shares = [
         torch.stack(
@@ -136,7 +136,7 @@ def picture_rows(space: Workspace) -> Iterator[list[object]]:
         Mixture([Pool(d, part) for d in data])
         for part in (split.train, split.validation, split.test)
     )
-    tasks = evaluation.draw(test, Shape(5, 5, 10), 600, 1)
+    tasks = scoring.draw(test, Shape(5, 5, 10), 600, 1)
     card = prepare_course(
         "pictures",
         [dataset],
@@ -152,9 +152,7 @@ def picture_rows(space: Workspace) -> Iterator[list[object]]:
         yield [
             count,
             mean(
-                evaluation.results(
-                    evaluation.adapted(trained(start, plan, (train, validation))), tasks
-                )
+                scoring.results(scoring.adapted(trained(start, plan, (train, validation))), tasks)
             ),
         ]
 

@@ -8,8 +8,8 @@ import typer
 
 from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
-from models.data.splits import by_task
-from tests.harness.servers import Api
+from harness.servers import Api
+from kshot.models.data.sampling.splits import by_task
 
 
 def learn(api: Api, base: str, supports: list[list[dict]]) -> dict:

@@ -11,12 +11,12 @@ import typer
 from benchmarks.accuracy import PICTURES, QUERIES, Results, episodes
 from benchmarks.report import mean, table
 from benchmarks.workspace import OUT_OF_SCOPE, WORK, DataFolder, WorkFolder, Workspace
-from models import evaluation
-from models.adaptation import Task, adapt
-from models.data.encoding import encode_dataset
-from models.data.episodes import Pool, Shape
-from models.examples import Example
-from models.initialization import Initialization
+from kshot.models.artifacts.initialization import Initialization
+from kshot.models.data.sampling.encoding import encode_dataset
+from kshot.models.data.sampling.samplers import Pool, Shape
+from kshot.models.evaluation import scoring
+from kshot.models.examples import Example
+from kshot.models.inference.adaptation import Task, adapt
 
 CASES = {
     "image": [(name, ways, 5) for name, ways in PICTURES.items()],
@@ -35,12 +35,12 @@ def ordinary(start: Initialization) -> Initialization:
 def row(space: Workspace, kind: str, name: str, shape: Shape, count: int, gains: dict) -> list:
     default, deep = space.without(kind, name), space.deep(kind, name)
     data = encode_dataset(deep, space.dataset(name))[0]
-    raw = evaluation.draw(Pool(data, [np.arange(len(data.y))]), shape, count, seed=1)
+    raw = scoring.draw(Pool(data, [np.arange(len(data.y))]), shape, count, seed=1)
     results, alarms = defaultdict(Results), []
     for own, frozen, plain in zip(raw, *episodes(space, kind, name, shape, count), strict=True):
         y = own.query.y
-        results["probe"].add(evaluation.probe(plain.support, plain.query.x), y)
-        results["default"].add(evaluation.adapted(default)(frozen.support, frozen.query.x), y)
+        results["probe"].add(scoring.probe(plain.support, plain.query.x), y)
+        results["default"].add(scoring.adapted(default)(frozen.support, frozen.query.x), y)
         for title, start in (("ordinary", ordinary(deep)), ("deep", deep)):
             phi = start.learner.adapt(start.theta, own.support)
             output = start.learner.predict(start.theta, phi, own.query.x)

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import typer
 
 from benchmarks.report import hardware, table
-from tests.harness import faults
+from harness import faults
 
 
 def rows(tasks: int, rounds: int) -> Iterator[list[object]]:

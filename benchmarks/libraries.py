@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.report import hardware, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
-from models.adaptation import Task, adapt
-from models.examples import Example
-from models.initialization import CPU, Initialization
-from models.recipes import TEXT_ENCODER
+from kshot.models.artifacts.initialization import CPU, Initialization
+from kshot.models.examples import Example
+from kshot.models.inference.adaptation import Task, adapt
+from kshot.models.training.defaults import TEXT_ENCODER
 
 Predict = Callable[[list[str]], list[str]]
 Fit = Callable[[list[str], list[str]], Predict]

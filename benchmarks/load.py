@@ -12,9 +12,9 @@ import typer
 
 from benchmarks.report import hardware, table
 from benchmarks.traffic import megabytes, request, send
-from tests.harness.faults import body
-from tests.harness.samples import characters
-from tests.harness.servers import Api
+from harness.faults import body
+from harness.samples import characters
+from harness.servers import Api
 
 QUERY = {"inputs": [{"features": [1.0]}]}
 

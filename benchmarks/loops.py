@@ -10,11 +10,11 @@ import typer
 from torch import nn
 
 from benchmarks.report import hardware, table
-from models.devices import pick_device
-from models.learners.maml import MAML
-from models.networks import build_network
-from models.support import Episode, Support
-from models.training import meta_step
+from kshot.models.devices import pick_device
+from kshot.models.episodes import Episode, Support
+from kshot.models.learners.gradient.maml import MAML
+from kshot.models.networks import build_network
+from kshot.models.training.loop import meta_step
 
 # Network, ways, shots, tasks, inner steps and step size, as in the MAML paper.
 CASES = [

@@ -9,14 +9,14 @@ import typer
 
 from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
-from models import evaluation
-from models.data.episodes import Shape, Turned
-from models.data.generated import FAMILIES
-from models.data.material import material_of
-from models.initialization import Initialization
-from models.progress import silent
-from tests.harness.samples import wave
-from tests.harness.servers import Api
+from harness.samples import wave
+from harness.servers import Api
+from kshot.models.artifacts.initialization import Initialization
+from kshot.models.data.sampling.distributions import material_of
+from kshot.models.data.sampling.samplers import Shape, Turned
+from kshot.models.data.synthetic.families import FAMILIES
+from kshot.models.evaluation import scoring
+from kshot.models.progress import silent
 
 TEST_CHARACTERS = 423
 SINUSOIDS = {
@@ -36,9 +36,9 @@ SHAPES = [(5, 1), (5, 5), (20, 1), (20, 5)]
 
 
 def sinusoid_errors(start: Initialization, family: str, steps: int | None = None) -> list[str]:
-    method = evaluation.adapted(start, steps)
-    tasks = [evaluation.draw(FAMILIES[family], Shape(1, k, 100), 1000, 1) for k in (5, 10, 20)]
-    return [mean(evaluation.results(method, each), 2) for each in tasks]
+    method = scoring.adapted(start, steps)
+    tasks = [scoring.draw(FAMILIES[family], Shape(1, k, 100), 1000, 1) for k in (5, 10, 20)]
+    return [mean(scoring.results(method, each), 2) for each in tasks]
 
 
 def sinusoid_rows(space: Workspace) -> Iterator[list[object]]:
@@ -91,12 +91,10 @@ def omniglot_rows(space: Workspace, episodes: int) -> Iterator[list[object]]:
             [],
         )
         for ways, shots in SHAPES:
-            tasks = evaluation.draw(
+            tasks = scoring.draw(
                 source, Shape(ways, shots, shots), episodes * 5 // (ways * shots), 1
             )
-            both = [
-                evaluation.results(evaluation.adapted(start, None, t), tasks) for t in (True, False)
-            ]
+            both = [scoring.results(scoring.adapted(start, None, t), tasks) for t in (True, False)]
             cells.append(" / ".join(map(mean, both)))
         curve = start.card.training["validation_loss"]
         yield [

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from models.devices import has_bfloat16
-from models.evaluation import Score
+from kshot.models.devices import has_bfloat16
+from kshot.models.evaluation.scoring import Score
 
 
 def hardware() -> str:

@@ -20,8 +20,8 @@ from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
-from models.devices import has_bfloat16
-from models.recipes import IMAGE_ENCODER, TEXT_ENCODER
+from kshot.models.devices import has_bfloat16
+from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER
 
 TEXT_BATCH, PICTURE_BATCH = 32, 8
 DTYPE = torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32

@@ -18,8 +18,8 @@ from benchmarks.load import copy_tasks
 from benchmarks.report import hardware, table
 from benchmarks.traffic import Traffic, megabytes, request, send
 from benchmarks.workspace import WORK, DataFolder, Workspace
-from tests.harness.faults import body
-from tests.harness.servers import KSHOT, Api, PostgreSQL, Process, Redis, Worker, free_port
+from harness.faults import body
+from harness.servers import KSHOT, Api, PostgreSQL, Process, Redis, Worker, free_port
 
 CONNECTIONS = 16
 ROUNDS = 3

@@ -12,8 +12,8 @@ from PIL import Image
 from benchmarks.report import hardware, table
 from benchmarks.traffic import megabytes
 from benchmarks.workspace import WORK, DataFolder, Workspace
-from tests.harness.samples import as_input, saved
-from tests.harness.servers import Api
+from harness.samples import as_input, saved
+from harness.servers import Api
 
 Timings = dict[str, float]
 

@@ -17,13 +17,13 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.report import mean, table
 from benchmarks.workspace import DataFolder, Workspace, load_shipped
-from models.adaptation import Task, adapt
-from models.data.dataset import Dataset, read_dataset
-from models.data.material import Stored, unseen_material
-from models.data.splits import by_task
-from models.examples import Example
-from models.initialization import Initialization
-from tests.harness.samples import history
+from harness.samples import history
+from kshot.models.artifacts.initialization import Initialization
+from kshot.models.data.reading.dataset import Dataset, read_dataset
+from kshot.models.data.sampling.distributions import Stored, unseen_material
+from kshot.models.data.sampling.splits import by_task
+from kshot.models.examples import Example
+from kshot.models.inference.adaptation import Task, adapt
 
 SIZES = (10, 30, 100)
 DRAWS = 40

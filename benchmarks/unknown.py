@@ -9,12 +9,12 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.report import mean, table
 from benchmarks.workspace import OUT_OF_SCOPE, WORK, DataFolder, WorkFolder, Workspace
-from models import evaluation
-from models.adapted import UNKNOWN_THRESHOLD
-from models.data.dataset import read_dataset
-from models.data.encoding import encode_dataset, encode_inputs
-from models.data.episodes import Pool, Shape
-from models.initialization import CPU
+from kshot.models.artifacts.initialization import CPU
+from kshot.models.data.reading.dataset import read_dataset
+from kshot.models.data.sampling.encoding import encode_dataset, encode_inputs
+from kshot.models.data.sampling.samplers import Pool, Shape
+from kshot.models.evaluation import scoring
+from kshot.models.inference.adapted_model import UNKNOWN_THRESHOLD
 
 CASES = [
     ("text", "clinc150", 150, 5, OUT_OF_SCOPE, 8),
@@ -50,7 +50,7 @@ def row(
         outside = np.arange(len(x)) >= len(query.x)
         phi = start.learner.adapt(start.theta, support)
         novelty = np.asarray(start.learner.predict(start.theta, phi, x).novelty)
-        doubt = -evaluation.probe(support, x).amax(1)
+        doubt = -scoring.probe(support, x).amax(1)
         flagged = 100 * (novelty > UNKNOWN_THRESHOLD)
         areas = [roc_auc_score(outside, score) for score in (doubt, novelty)]
         measures.append([*areas, flagged[outside].mean(), flagged[~outside].mean()])

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from models.data.dataset import ColumnNames, Dataset, read_dataset
-from models.initialization import Initialization, shipped
+from kshot.models.artifacts.initialization import Initialization, shipped
+from kshot.models.data.reading.dataset import ColumnNames, Dataset, read_dataset
 
 DataFolder = Annotated[Path, typer.Argument(help="Holds banking77.parquet and the others.")]
 WorkFolder = Annotated[Path, typer.Option(help="Keeps embeddings and trained files.")]

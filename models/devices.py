@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from models.errors import KshotError
+from kshot.models.errors import KshotError
 
 
 def pick_device(name: str = "auto") -> torch.device:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeVar
 
-from models.errors import InputError
+from kshot.models.errors import InputError
 
 Cell = float | str | bool | None
 Row = list[Cell] | dict[str, Cell]

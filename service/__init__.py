@@ -1,1 +1,1 @@
-"""The front doors: the HTTP API and the command line."""
+"""The HTTP API and its playground."""

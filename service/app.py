@@ -8,15 +8,19 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.concurrency import run_in_threadpool
 
-from service import problems
-from service.access import Access
-from service.admission import Admission
-from service.context import Service
-from service.editing import Editor
-from service.lookups import Lookups
-from service.model_cache import ModelCache
-from service.prediction import Predictor
-from service.routes import (
+from kshot.runtime.dispatch import DispatcherFactory
+from kshot.runtime.registry import Catalog, open_database
+from kshot.runtime.settings import Settings
+from kshot.service.http import problems
+from kshot.service.http.access import Access
+from kshot.service.http.admission import Admission
+from kshot.service.http.context import Service
+from kshot.service.http.lookups import Lookups
+from kshot.service.http.tracing import Tracing
+from kshot.service.http.waiting import Waiters
+from kshot.service.inference.model_cache import ModelCache
+from kshot.service.inference.prediction import Predictor
+from kshot.service.routes import (
     examples,
     health,
     initializations,
@@ -25,14 +29,12 @@ from service.routes import (
     tasks,
     trainings,
 )
-from service.tracing import Tracing
-from service.waiting import Waiters
-from store.settings import Settings
-from worker.catalog import Catalog, open_database
-from worker.delivery import Embedded, ThroughCelery
+from kshot.service.tasks.editing import Editor
 
 
-def create_app(settings: Settings, host: str = "127.0.0.1") -> FastAPI:
+def create_app(
+    settings: Settings, create_dispatcher: DispatcherFactory, host: str = "127.0.0.1"
+) -> FastAPI:
     """`host` is the address that the app will be served on."""
     database = open_database(settings)
     catalog = Catalog(settings, database)
@@ -42,7 +44,7 @@ def create_app(settings: Settings, host: str = "127.0.0.1") -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         waiters, lookups = Waiters(settings.max_wait_seconds), Lookups(database)
         predictor = Predictor(ModelCache(catalog))
-        delivery = (ThroughCelery if settings.redis_url else Embedded)(catalog, waiters.wake)
+        delivery = create_dispatcher(catalog, waiters.wake)
         await run_in_threadpool(delivery.start)
         guards = Access(settings, host, lookups), Admission(settings)
         editor = Editor(catalog, delivery.ring)

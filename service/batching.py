@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from worker.runtime import dismiss_threads
+from kshot.runtime.process import dismiss_threads
 
 Item = TypeVar("Item")
 IDLE_SECONDS = 0.1

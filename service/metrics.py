@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from worker.metrics import SECONDS, SIZES
+from kshot.runtime.buckets import SECONDS, SIZES
 
 REQUESTS = Histogram(
     "kshot_request_seconds", "Answering a request", ["route", "status"], buckets=SECONDS

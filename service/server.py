@@ -5,15 +5,18 @@ import socket
 
 import uvicorn
 
-from service.app import create_app
-from store.settings import Settings
+from kshot.runtime.dispatch import DispatcherFactory
+from kshot.runtime.settings import Settings
+from kshot.service.app import create_app
 
 DRAIN_SECONDS = 20
 
 
 class Server(uvicorn.Server):
-    def __init__(self, settings: Settings, host: str, port: int) -> None:
-        self.app = create_app(settings, host)
+    def __init__(
+        self, settings: Settings, create_dispatcher: DispatcherFactory, host: str, port: int
+    ) -> None:
+        self.app = create_app(settings, create_dispatcher, host)
         config = uvicorn.Config(self.app, host, port, ws="none", log_config=None, access_log=False)
         config.timeout_graceful_shutdown = DRAIN_SECONDS
         super().__init__(config)

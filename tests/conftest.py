@@ -5,11 +5,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from models.devices import has_bfloat16, has_int8
-from models.initialization import CPU
-from store.settings import Settings
-from tests.harness.servers import Api, PostgreSQL, Redis, Worker, postgresql_programs
-from worker.catalog import open_database
+from harness.servers import Api, PostgreSQL, Redis, Worker, postgresql_programs
+from kshot.models.artifacts.initialization import CPU
+from kshot.models.devices import has_bfloat16, has_int8
+from kshot.runtime.registry import open_database
+from kshot.runtime.settings import Settings
 
 settings.register_profile(
     "kshot", derandomize=True, deadline=None, max_examples=25, database=None,

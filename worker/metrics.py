@@ -3,8 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
 from prometheus_client.multiprocess import MultiProcessCollector
 
-SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
-SIZES = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
+from kshot.runtime.buckets import SECONDS, SIZES
 
 QUEUE_WAIT = Histogram("kshot_queue_wait_seconds", "From queued to claimed", buckets=SECONDS)
 ADAPTATION = Histogram("kshot_adaptation_seconds", "Adapting one batch", buckets=SECONDS)

@@ -1,14 +1,14 @@
 """Encoders, by the name that a card gives them."""
 
-from models.card import Json
-from models.columns import Columns
-from models.encoders.base import Encoder
-from models.encoders.deferred import Deferred
-from models.encoders.pixels import PixelEncoder
-from models.encoders.pretrained import PretrainedEncoder
-from models.encoders.rows import RowEncoder
-from models.encoders.text import TextEncoder
-from models.encoders.vision import VisionEncoder
+from kshot.models.artifacts.card import Json
+from kshot.models.encoders.base import Encoder
+from kshot.models.encoders.columns import Columns
+from kshot.models.encoders.pixels import PixelEncoder
+from kshot.models.encoders.preprocess_only import Deferred
+from kshot.models.encoders.pretrained import PretrainedEncoder
+from kshot.models.encoders.rows import RowEncoder
+from kshot.models.encoders.text import TextEncoder
+from kshot.models.encoders.vision import VisionEncoder
 
 ENCODERS = {encoder.name: encoder for encoder in (PixelEncoder, TextEncoder, VisionEncoder)}
 

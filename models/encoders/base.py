@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from models.examples import Input, Kind
+from kshot.models.examples import Input, Kind
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from models import pictures
-from models.encoders.base import Encoder
-from models.examples import Input
+from kshot.models.encoders.base import Encoder
+from kshot.models.examples import Input
+from kshot.models.modalities import image_files
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class PixelEncoder(Encoder):
     kind = "image"
 
     def effort(self, size: int) -> float:
-        return (self.side / 40) ** 2 + size / pictures.BYTES_PER_EFFORT
+        return (self.side / 40) ** 2 + size / image_files.BYTES_PER_EFFORT
 
     def prepare(self, value: Input) -> NDArray[np.uint8]:
-        return pictures.decode(cast(bytes, value), self.side, Image.Resampling.LANCZOS)
+        return image_files.decode(cast(bytes, value), self.side, Image.Resampling.LANCZOS)
 
     def encode(self, prepared: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
         pixels = torch.from_numpy(np.stack(prepared)).permute(0, 3, 1, 2) / 255

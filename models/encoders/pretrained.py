@@ -15,9 +15,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from models.encoders.base import Encoder
-from models.encoders.flow import Flow
-from models.errors import EncoderUnavailableError
+from kshot.models.encoders.base import Encoder
+from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.errors import EncoderUnavailableError
 
 FILES = ["*.json", "model*.safetensors", "*.txt", "*.model"]
 View = tuple[str, int]

@@ -7,9 +7,9 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from models.columns import Columns
-from models.encoders.base import Encoder
-from models.examples import Input, Row
+from kshot.models.encoders.base import Encoder
+from kshot.models.encoders.columns import Columns
+from kshot.models.examples import Input, Row
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from models.devices import fastest_dtype
-from models.encoders.bert import Bert, is_plain_bert
-from models.encoders.flow import Flow
-from models.encoders.packing import Pass, passes
-from models.encoders.pretrained import PretrainedEncoder, View
-from models.errors import InputError
-from models.examples import Input, Label
+from kshot.models.devices import fastest_dtype
+from kshot.models.encoders.forward.bert import Bert, is_plain_bert
+from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.packing import Pass, passes
+from kshot.models.encoders.pretrained import PretrainedEncoder, View
+from kshot.models.errors import InputError
+from kshot.models.examples import Input, Label
 
 FILLER = {"class", "label", "category", "cat", "intent", "type", "topic", "group", "code", "id"}
 

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from models import pictures
-from models.devices import fastest_dtype
-from models.encoders.dinov2 import Dinov2, is_plain_dinov2
-from models.encoders.flow import Flow
-from models.encoders.pretrained import PretrainedEncoder, View
-from models.examples import Input
+from kshot.models.devices import fastest_dtype
+from kshot.models.encoders.forward.dinov2 import Dinov2, is_plain_dinov2
+from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.pretrained import PretrainedEncoder, View
+from kshot.models.examples import Input
+from kshot.models.modalities import image_files
 
 PICTURES_PER_PASS = {"cpu": 5, "cuda": 64}
 CENTRE_SPREAD = 0.3
@@ -83,13 +83,13 @@ class VisionEncoder(PretrainedEncoder):
     usual_views = (("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12))
 
     def effort(self, size: int) -> float:
-        return 16 + size / pictures.BYTES_PER_EFFORT
+        return 16 + size / image_files.BYTES_PER_EFFORT
 
     def check(self, value: Input) -> None:
-        pictures.check(cast(bytes, value))
+        image_files.check(cast(bytes, value))
 
     def prepare(self, value: Input) -> NDArray[np.uint8]:
-        return pictures.decode(cast(bytes, value), self.side, Image.Resampling.BICUBIC)
+        return image_files.decode(cast(bytes, value), self.side, Image.Resampling.BICUBIC)
 
     def read(self, folder: Path, device: torch.device) -> Any:
         source = super().read(folder, device)

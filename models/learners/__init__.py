@@ -3,27 +3,27 @@
 from dataclasses import fields, replace
 from typing import Any
 
-from models.card import Card
-from models.encoders import build_encoder
-from models.errors import KshotError
-from models.kernels import build_kernel
-from models.learners.anil import ANIL
-from models.learners.base import Learner
-from models.learners.bayes_linear import BayesLinear
-from models.learners.deep import Deep
-from models.learners.dp_mixture import DirichletMixture
-from models.learners.fomaml import FirstOrderMAML
-from models.learners.kernel_ridge import KernelRidge
-from models.learners.llama import LLAMA
-from models.learners.maml import MAML
-from models.learners.meta_sgd import MetaSGD
-from models.learners.mixture import Mixture
-from models.learners.pooled import Pooled
-from models.learners.proto_maml import ProtoMAML
-from models.learners.protonet import ProtoNet
-from models.learners.reptile import Reptile
-from models.networks import build_network
-from models.networks.adapters import Adapters
+from kshot.models.artifacts.card import Card
+from kshot.models.encoders import build_encoder
+from kshot.models.errors import KshotError
+from kshot.models.learners.base import Learner
+from kshot.models.learners.bayesian.bayes_linear import BayesLinear
+from kshot.models.learners.bayesian.dp_mixture import DirichletMixture
+from kshot.models.learners.bayesian.llama import LLAMA
+from kshot.models.learners.bayesian.mixture import Mixture
+from kshot.models.learners.deep.adapters import Adapters
+from kshot.models.learners.deep.deep import Deep
+from kshot.models.learners.gradient.anil import ANIL
+from kshot.models.learners.gradient.fomaml import FirstOrderMAML
+from kshot.models.learners.gradient.maml import MAML
+from kshot.models.learners.gradient.meta_sgd import MetaSGD
+from kshot.models.learners.gradient.pooled import Pooled
+from kshot.models.learners.gradient.proto_maml import ProtoMAML
+from kshot.models.learners.gradient.reptile import Reptile
+from kshot.models.learners.kernel.kernel_ridge import KernelRidge
+from kshot.models.learners.kernel.kernels import build_kernel
+from kshot.models.learners.metric.protonet import ProtoNet
+from kshot.models.networks import build_network
 
 LEARNERS: dict[str, type[Learner]] = {
     "kernel-ridge": KernelRidge,

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.func import vmap
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler
 
-from models.progress import Progress
-from models.support import Episode, Params, Support, stack
+from kshot.models.episodes import Episode, Params, Support, stack
+from kshot.models.progress import Progress
 
 ABSENT = -1e4
 """The logit of a class that is only padding."""

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.learners.base import ABSENT, Learner, Output
-from models.networks.base import Network, Normalizer
-from models.support import Params, Support
+from kshot.models.episodes import Params, Support
+from kshot.models.learners.base import ABSENT, Learner, Output
+from kshot.models.networks.base import Network, Normalizer
 
 HEAD = ("head.weight", "head.bias")
 # Measured: past this many input values in a task, a CPU gains nothing from batching tasks.

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from models.card import Json
-from models.errors import KshotError
-from models.networks.base import Network
-from models.networks.conv import MiniImageNetNetwork, OmniglotNetwork, WideNetwork
-from models.networks.custom import CustomNetwork
-from models.networks.mlp import MLP
+from kshot.models.artifacts.card import Json
+from kshot.models.errors import KshotError
+from kshot.models.networks.base import Network
+from kshot.models.networks.conv import MiniImageNetNetwork, OmniglotNetwork, WideNetwork
+from kshot.models.networks.custom import CustomNetwork
+from kshot.models.networks.mlp import MLP
 
 NETWORKS: dict[str, Callable[..., Network]] = {
     "linear": partial(MLP, hidden=()),

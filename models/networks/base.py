@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from models.support import Params
+from kshot.models.episodes import Params
 
 EPSILON = 1e-3
 

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.networks.base import Normalizer
-from models.support import Params
+from kshot.models.episodes import Params
+from kshot.models.networks.base import Normalizer
 
 
 def filters(sizes: Sequence[int]) -> Params:

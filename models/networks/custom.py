@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from models.errors import KshotError
-from models.networks.base import Normalizer
-from models.support import Params
+from kshot.models.episodes import Params
+from kshot.models.errors import KshotError
+from kshot.models.networks.base import Normalizer
 
 
 class SupportNorm(nn.Module):

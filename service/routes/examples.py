@@ -5,13 +5,13 @@ import base64
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from models.examples import from_bytes
-from service import context
-from service.context import Cursor, IdempotencyKey, Limit, PathId, Wait, caller
-from service.routes.tasks import ACCEPTED, reply_to_edit
-from service.schemas import ExampleReply, ExamplesBody, Page, TaskReply
-from store import examples, tasks
-from store.examples import StoredExample
+from kshot.models.examples import from_bytes
+from kshot.service.http import context
+from kshot.service.http.context import Cursor, IdempotencyKey, Limit, PathId, Wait, caller
+from kshot.service.routes.tasks import ACCEPTED, reply_to_edit
+from kshot.service.schemas.bodies import ExampleReply, ExamplesBody, Page, TaskReply
+from kshot.store import examples, tasks
+from kshot.store.examples import StoredExample
 
 router = context.router("Examples")
 

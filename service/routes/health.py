@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy.exc import SQLAlchemyError
 
-from service import metrics
-from service.context import service_of
-from service.problems import DOCUMENTED
-from store import keys, queue
+from kshot.service import metrics
+from kshot.service.http.context import service_of
+from kshot.service.http.problems import DOCUMENTED
+from kshot.store import keys, queue
 
 router = APIRouter(tags=["Health"], responses=DOCUMENTED)
 

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import Path, Request
 
-from service import context
-from service.context import caller
-from service.schemas import InitializationReply, Page
-from service.values import REFERENCE
-from store import initializations
-from store.database import Row
+from kshot.service.http import context
+from kshot.service.http.context import caller
+from kshot.service.schemas.bodies import InitializationReply, Page
+from kshot.service.schemas.values import REFERENCE
+from kshot.store import initializations
+from kshot.store.database import Row
 
 router = context.router("Initializations")
 Name = Annotated[str, Path(pattern=REFERENCE, description="`name` or `name@version`.")]

@@ -4,13 +4,13 @@ from fastapi import HTTPException, Request, Response
 from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
-from service import context
-from service.context import PathId, Service, Wait, caller
-from service.problems import RETRY
-from service.schemas import PredictionsReply, QueriesBody
-from store import versions
-from store.database import Row
-from store.signals import topic
+from kshot.runtime.events import topic
+from kshot.service.http import context
+from kshot.service.http.context import PathId, Service, Wait, caller
+from kshot.service.http.problems import RETRY
+from kshot.service.schemas.bodies import PredictionsReply, QueriesBody
+from kshot.store import versions
+from kshot.store.database import Row
 
 router = context.router("Predictions")
 FILE = "application/octet-stream"

@@ -5,12 +5,20 @@ from typing import Any
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from service import context
-from service.context import Cursor, IdempotencyKey, Limit, PathId, Wait, caller, service_of
-from service.schemas import Page, PatchBody, TaskBody, TaskReply
-from store import tasks
-from store.database import Row
-from store.signals import topic
+from kshot.runtime.events import topic
+from kshot.service.http import context
+from kshot.service.http.context import (
+    Cursor,
+    IdempotencyKey,
+    Limit,
+    PathId,
+    Wait,
+    caller,
+    service_of,
+)
+from kshot.service.schemas.bodies import Page, PatchBody, TaskBody, TaskReply
+from kshot.store import tasks
+from kshot.store.database import Row
 
 router = context.router("Tasks")
 ACCEPTED: dict[int | str, dict[str, Any]] = {

@@ -7,15 +7,16 @@ from fastapi import Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from models.errors import InputError, KshotError
-from models.learners import learner_class
-from models.names import NAME
-from service import context, values
-from service.context import Cursor, Limit, PathId, Service, Wait, caller
-from service.schemas import Body, Page, Progress, shown
-from store import initializations, tasks, trainings
-from store.database import Row
-from store.errors import NotFoundError
+from kshot.models.artifacts.names import NAME
+from kshot.models.errors import InputError, KshotError
+from kshot.models.learners import learner_class
+from kshot.service.http import context
+from kshot.service.http.context import Cursor, Limit, PathId, Service, Wait, caller
+from kshot.service.schemas import values
+from kshot.service.schemas.bodies import Body, Page, Progress, shown
+from kshot.store import initializations, tasks, trainings
+from kshot.store.database import Row
+from kshot.store.errors import NotFoundError
 
 router = context.router("Trainings")
 MOST_TASKS = 10_000

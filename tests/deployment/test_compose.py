@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx
 import yaml
 
-from tests.harness.faults import body
-from tests.harness.servers import KSHOT, Process, environment, eventually, free_port
+from harness.faults import body
+from harness.servers import KSHOT, Process, environment, eventually, free_port
 
 ROOT = Path(__file__).parents[2]
 

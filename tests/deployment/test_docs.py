@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from store.settings import Settings
-from tests.harness.samples import character
-from tests.harness.servers import environment
+from harness.samples import character
+from harness.servers import environment
+from kshot.runtime.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(sys.executable).parent

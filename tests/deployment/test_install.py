@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.samples import characters, inputs_of
-from tests.harness.servers import Api
+from harness.samples import characters, inputs_of
+from harness.servers import Api
 
 ROOT = Path(__file__).parents[2]
-PACKAGED = ["models", "service", "store", "worker", "pyproject.toml", "README.md", ".gitignore"]
+PACKAGED = ["kshot", "models", "service", "worker", "pyproject.toml", "README.md", ".gitignore"]
 
 
 def run(*command, cwd=None):
@@ -30,7 +30,10 @@ def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(tmp_p
     for folder in (source, home):
         folder.mkdir()
     for name in PACKAGED:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+        if (ROOT / name).is_dir():
+            shutil.copytree(ROOT / name, source / name, symlinks=True)
+        else:
+            shutil.copy(ROOT / name, source / name)
     if origin == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
         (package,) = tmp_path.glob("*.whl")
@@ -44,7 +47,7 @@ def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(tmp_p
     # The dependencies are borrowed. The checkout is not, as a path file's own aren't followed.
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    assert run(python, "-c", "import models; print(models.__file__)", cwd=home).startswith(
+    assert run(python, "-c", "import kshot; print(kshot.__file__)", cwd=home).startswith(
         str(packages)
     )
 

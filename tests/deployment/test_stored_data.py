@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from models.adapted import AdaptedModel
-from tests.harness.servers import Api
+from harness.servers import Api
+from kshot.models.inference.adapted_model import AdaptedModel
 
 RELEASES = sorted(
     path.parent for path in (Path(__file__).parents[1] / "fixtures").glob("*/kshot.db")

@@ -6,18 +6,18 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from models import evaluation
-from models.choices import Choices
-from models.course import prepare_course, run_course
-from models.data.episodes import Shape
-from models.data.generated import FAMILIES
-from models.initialization import CPU, Initialization, shipped
-from models.learners import kfac
-from models.learners.llama import LLAMA
-from models.learners.mixture import component
-from models.networks import build_network
-from models.networks.base import Normalizer
-from models.support import Support
+from kshot.models.artifacts.initialization import CPU, Initialization, shipped
+from kshot.models.data.sampling.samplers import Shape
+from kshot.models.data.synthetic.families import FAMILIES
+from kshot.models.episodes import Support
+from kshot.models.evaluation import scoring
+from kshot.models.learners.bayesian import kfac
+from kshot.models.learners.bayesian.llama import LLAMA
+from kshot.models.learners.bayesian.mixture import component
+from kshot.models.networks import build_network
+from kshot.models.networks.base import Normalizer
+from kshot.models.training.options import Choices
+from kshot.models.training.setup import prepare_course, run_course
 
 
 def random_factors():
@@ -82,7 +82,7 @@ def test_with_one_example_at_one_position_the_factors_give_the_exact_fisher(netw
 def test_the_shipped_llama_covers_nine_in_ten_and_doubts_where_it_has_no_examples():
     start = Initialization.from_bytes(shipped()["sinusoid-llama"].read_bytes())
     learner, theta, inside = start.learner, start.theta, []
-    for support, query in evaluation.draw(FAMILIES["sinusoid"], Shape(1, 10, 20), 100):
+    for support, query in scoring.draw(FAMILIES["sinusoid"], Shape(1, 10, 20), 100):
         values, stddev, _ = learner.predict(theta, learner.adapt(theta, support), query.x)
         inside.append(((values - query.y)[:, 0].abs() < 1.645 * stddev).float().mean())
     assert 0.85 <= np.mean(inside) <= 0.95
@@ -99,7 +99,7 @@ def test_a_mixture_weighs_its_components_own_answers_by_their_fit(inner):
         "m", ["curves"], Choices(learner="mixture", inner_learner=inner), CPU
     ).start
     learner, theta = start.learner, start.theta
-    ((support, query),) = evaluation.draw(FAMILIES["curves"], Shape(1, 10, 5), 1)
+    ((support, query),) = scoring.draw(FAMILIES["curves"], Shape(1, 10, 5), 1)
     alone = [
         (own, learner.inner.adapt(own, support)) for own in (component(theta, n) for n in range(3))
     ]

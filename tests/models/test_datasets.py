@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.data.dataset import read_dataset
-from models.errors import InputError
-from tests.harness.samples import saved, shape
+from harness.samples import saved, shape
+from kshot.models.data.reading.dataset import read_dataset
+from kshot.models.errors import InputError
 
 CLEAN = "price,town,label\n1234.5,Zürich,NA\n,Köln,007\n-2.25,Besançon,NA\n"
 ROWS = [

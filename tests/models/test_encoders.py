@@ -14,13 +14,13 @@ from transformers import (
     ViTConfig,
 )
 
-from models.encoders.dinov2 import rotation
-from models.encoders.packing import passes
-from models.encoders.text import TextEncoder
-from models.encoders.vision import VisionEncoder
-from models.initialization import CPU
-from models.recipes import IMAGE_ENCODER, TEXT_ENCODER, pretrained_encoder
-from tests.harness.samples import saved
+from harness.samples import saved
+from kshot.models.artifacts.initialization import CPU
+from kshot.models.encoders.forward.dinov2 import rotation
+from kshot.models.encoders.forward.packing import passes
+from kshot.models.encoders.text import TextEncoder
+from kshot.models.encoders.vision import VisionEncoder
+from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER, pretrained_encoder
 
 TEXTS = ["hi", "where is my parcel?", "the invoice is wrong " * 20, "Grüße aus Köln", "x"] * 3
 SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -67,9 +67,11 @@ def test_texts_encoded_together_match_transformers_one_at_a_time(tmp_path, confi
 def test_pictures_match_transformers_at_any_precision(tmp_path, monkeypatch, config, exact):
     name = random_model(config, tmp_path) if config else IMAGE_ENCODER
     if exact:  # As on a processor with neither bf16 nor VNNI.
-        monkeypatch.setattr("models.encoders.pretrained._loaded", {})
-        monkeypatch.setattr("models.devices.has_bfloat16", lambda device: False)
-        monkeypatch.setattr("models.encoders.prepacked.has_int8", lambda device: False)
+        monkeypatch.setattr("kshot.models.encoders.pretrained._loaded", {})
+        monkeypatch.setattr("kshot.models.devices.has_bfloat16", lambda device: False)
+        monkeypatch.setattr(
+            "kshot.models.encoders.forward.prepacked.has_int8", lambda device: False
+        )
     encoder, model = pretrained_encoder(VisionEncoder, name), AutoModel.from_pretrained(name)
     blots = np.random.default_rng(0).integers(256, size=(3, 4, 4, 3), dtype=np.uint8)
     pictures = [encoder.prepare(saved(Image.fromarray(each), "PNG")) for each in blots]

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from models.initialization import Initialization, shipped
-from models.learners.kernel_ridge import gram
-from models.support import Support
+from kshot.models.artifacts.initialization import Initialization, shipped
+from kshot.models.episodes import Support
+from kshot.models.learners.kernel.kernel_ridge import gram
 
 TEXT = Initialization.from_bytes(shipped()["text"].read_bytes())
 TABULAR = Initialization.from_bytes(shipped()["tabular"].read_bytes())

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from models.learners import LEARNERS, settings_of
-from models.networks import build_network
-from models.support import Episode, Support, stack_episodes
+from kshot.models.episodes import Episode, Support, stack_episodes
+from kshot.models.learners import LEARNERS, settings_of
+from kshot.models.networks import build_network
 
 ON_NETWORKS = sorted(set(LEARNERS) - {"kernel-ridge", "deep", "llama", "mixture", "dp-mixture"})
 ALPHA = 0.1

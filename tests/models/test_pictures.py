@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from models import pictures
-from tests.harness.samples import saved, shape
+from harness.samples import saved, shape
+from kshot.models.modalities import image_files
 
 PLAIN = shape("disc", 0, (128, 96))
 GREY = PLAIN.convert("L")
@@ -40,7 +40,7 @@ FILES = {
 def test_a_picture_reads_as_its_plain_rgb_form(case):
     content, plain = FILES[case]
     read, expected = (
-        pictures.decode(c, 32, Image.Resampling.BICUBIC)
+        image_files.decode(c, 32, Image.Resampling.BICUBIC)
         for c in (content, saved(plain.convert("RGB")))
     )
     assert np.abs(read.astype(int) - expected).mean() < 2

@@ -3,17 +3,17 @@ import string
 import numpy as np
 import pytest
 
-from models.checkpoints import Files
-from models.choices import Choices
-from models.course import prepare_course, run_course
-from models.data.dataset import Dataset, read_dataset
-from models.data.episodes import Shape
-from models.data.material import material_of
-from models.errors import FormatError
-from models.initialization import CPU, Initialization
-from models.progress import silent
-from models.teaching import Teaching
-from tests.harness.samples import character
+from harness.samples import character
+from kshot.models.artifacts.initialization import CPU, Initialization
+from kshot.models.data.reading.dataset import Dataset, read_dataset
+from kshot.models.data.sampling.distributions import material_of
+from kshot.models.data.sampling.samplers import Shape
+from kshot.models.errors import FormatError
+from kshot.models.progress import silent
+from kshot.models.training.checkpoints import Files
+from kshot.models.training.options import Choices
+from kshot.models.training.pipeline import Teaching
+from kshot.models.training.setup import prepare_course, run_course
 
 
 def course(**choices):

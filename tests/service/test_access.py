@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.harness.faults import body
-from tests.harness.samples import wave
-from tests.harness.servers import Api, eventually
+from harness.faults import body
+from harness.samples import wave
+from harness.servers import Api, eventually
 
 PAGE = "https://app.example"
 QUERY = {"inputs": wave(0)[1]}

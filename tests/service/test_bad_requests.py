@@ -5,7 +5,7 @@ import zlib
 import pytest
 from PIL import Image
 
-from tests.harness.samples import as_input, saved, shape, texts, wave
+from harness.samples import as_input, saved, shape, texts, wave
 
 GOOD = as_input(saved(shape("disc", 0))) | {"label": "a"}
 

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.harness.samples import TICKETS, character, history, saved, shape
-from tests.harness.servers import kshot
+from harness.samples import TICKETS, character, history, saved, shape
+from harness.servers import kshot
 
 
 def write_table(path, rows):
@@ -101,8 +101,8 @@ def test_labels_of_a_history_keep_their_meaning_from_task_to_task(embedded, tmp_
 
 BARE = """
 import sys
-sys.modules.update(dict.fromkeys("sqlalchemy fastapi celery redis pydantic worker".split()))
-from service.cli import main
+sys.modules.update(dict.fromkeys("sqlalchemy fastapi celery redis pydantic kshot.worker".split()))
+from kshot.cli import main
 main()
 """
 
@@ -154,6 +154,6 @@ def test_evaluate_shows_error_falling_with_steps_towards_the_ceiling(tmp_path):
 
 def test_help_imports_nothing_heavy():
     code = (
-        "import sys, service.cli; print({'torch', 'numpy', 'sqlalchemy', 'httpx'} & {*sys.modules})"
+        "import sys, kshot.cli; print({'torch', 'numpy', 'sqlalchemy', 'httpx'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

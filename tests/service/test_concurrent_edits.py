@@ -9,9 +9,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from models.adaptation import Task, adapt
-from models.examples import Example
-from models.initialization import Initialization, shipped
+from kshot.models.artifacts.initialization import Initialization, shipped
+from kshot.models.examples import Example
+from kshot.models.inference.adaptation import Task, adapt
 
 START = Initialization.from_bytes(shipped()["sinusoid-maml"].read_bytes())
 EDITS = st.sampled_from(["add", "add", "put", "put", "remove", "delete"])

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from models.adaptation import Task, adapt
-from models.adapted import AdaptedModel, outputs_of
-from models.examples import Example
-from models.initialization import CPU, Initialization, shipped
-from tests.harness.samples import characters, inputs_of, texts, wave
-from tests.harness.servers import eventually
+from harness.samples import characters, inputs_of, texts, wave
+from harness.servers import eventually
+from kshot.models.artifacts.initialization import CPU, Initialization, shipped
+from kshot.models.examples import Example
+from kshot.models.inference.adaptation import Task, adapt
+from kshot.models.inference.adapted_model import AdaptedModel, outputs_of
 
 THINGS = "invoice parcel password order account refund courier payment address ticket".split()  # noqa: SIM905
 TOPICS = ["on my phone", "since last week", "for our office", "in the shop", "after the update"]

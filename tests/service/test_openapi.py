@@ -2,8 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.harness.samples import texts, wave
-from tests.harness.servers import Api
+from harness.samples import texts, wave
+from harness.servers import Api
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.harness.samples import as_input, saved, shape, shapes
+from harness.samples import as_input, saved, shape, shapes
 
 
 @pytest.fixture(scope="module")

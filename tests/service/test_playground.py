@@ -4,8 +4,8 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness.samples import saved, shape
-from tests.harness.servers import Api
+from harness.samples import saved, shape
+from harness.servers import Api
 
 OFFLINE = [
     "--disable-background-networking",

@@ -4,8 +4,8 @@ import uuid
 import numpy as np
 import pytest
 
-from tests.harness.samples import characters, inputs_of, texts, wave
-from tests.harness.servers import eventually
+from harness.samples import characters, inputs_of, texts, wave
+from harness.servers import eventually
 
 SINUSOID = "sinusoid-maml"
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tests.harness.samples import TICKETS, texts
+from harness.samples import TICKETS, texts
 
 THINGS = [
     "piano", "tiger", "bicycle", "volcano", "pizza", "hospital", "football", "ocean", "laptop",

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from tests.harness.samples import history, texts, wave
-from tests.harness.servers import Api, eventually, is_running
+from harness.samples import history, texts, wave
+from harness.servers import Api, eventually, is_running
 
 
 def post_history(api, seed):

@@ -4,13 +4,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from store.database import Database
-from store.errors import StoreError
-from store.tables import metadata
+from kshot.store.database import Database
+from kshot.store.errors import StoreError
+from kshot.store.tables import metadata
 
 
 def test_migrations_started_together_give_the_declared_tables(store_settings):
-    databases = [Database(store_settings) for _ in range(6)]
+    databases = [Database(store_settings.data_dir, store_settings.database_url) for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(Database.migrate, databases))
     with databases[0].read() as connection:

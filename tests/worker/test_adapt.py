@@ -6,13 +6,13 @@ import pytest
 import sqlalchemy as sa
 import torch
 
-from models.encoders.text import TextEncoder
-from service.editing import Editor
-from service.schemas import ExamplesBody, TaskBody
-from store import queue, tables, tasks, tenants
-from tests.harness.samples import texts, wave
-from worker import adapt
-from worker.catalog import Catalog
+from harness.samples import texts, wave
+from kshot.models.encoders.text import TextEncoder
+from kshot.runtime.registry import Catalog
+from kshot.service.schemas.bodies import ExamplesBody, TaskBody
+from kshot.service.tasks.editing import Editor
+from kshot.store import queue, tables, tasks, tenants
+from kshot.worker.jobs import adapt
 
 
 class Shop:

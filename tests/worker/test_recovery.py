@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.harness import faults
-from tests.harness.samples import texts, wave
-from tests.harness.servers import Api, PostgreSQL, Worker, eventually, kshot
+from harness import faults
+from harness.samples import texts, wave
+from harness.servers import Api, PostgreSQL, Worker, eventually, kshot
 
 TREACHEROUS = '''
 import os, time
@@ -145,8 +145,8 @@ def test_with_a_full_disk_the_answer_is_503_and_nothing_is_half_written(tmp_path
 def test_an_encoder_that_can_not_be_fetched_fails_the_task_until_it_is_put_again(
     tmp_path, monkeypatch
 ):
-    from models.encoders.pretrained import fetch
-    from models.initialization import Initialization, shipped
+    from kshot.models.artifacts.initialization import Initialization, shipped
+    from kshot.models.encoders.pretrained import fetch
 
     encoder = Initialization.from_bytes(shipped()["text"].read_bytes()).encoder
     folder, local = fetch(encoder.model, encoder.revision), tmp_path / "encoders" / encoder.model

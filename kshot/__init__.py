@@ -1,0 +1,1 @@
+"""Few-shot adaptation from meta-learned initializations."""

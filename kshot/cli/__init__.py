@@ -1,0 +1,35 @@
+"""The `kshot` command. Commands import what they need when they run, so help is instant."""
+
+import io
+import sys
+from typing import cast
+
+import typer
+
+from kshot.cli import initializations, keys
+from kshot.cli.adapt import adapt
+from kshot.cli.evaluate import evaluate
+from kshot.cli.predict import predict
+from kshot.cli.serve import serve, worker
+from kshot.cli.train import train
+from kshot.models.errors import KshotError
+from kshot.store.errors import StoreError
+
+app = typer.Typer(
+    help="Few-shot adaptation as a service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve, worker, adapt, predict, train, evaluate):
+    app.command()(command)
+app.add_typer(initializations.app, name="initializations")
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    try:
+        app()
+    except (KshotError, StoreError, OSError) as error:
+        sys.exit(f"kshot: {error}")

@@ -1,0 +1,68 @@
+"""`kshot adapt`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from kshot.cli import options
+from kshot.models.errors import KshotError
+
+
+def adapt(
+    data: Annotated[Path, typer.Argument(help="A table of examples, or a folder for each class.")],
+    id: Annotated[str | None, typer.Option(help="Create or replace the task of this ID.")] = None,
+    initialization: Annotated[str | None, typer.Option(help="By default, by the input.")] = None,
+    url: options.Url = "http://127.0.0.1:8000",
+    text_column: options.TextColumn = "text",
+    image_column: options.ImageColumn = "image",
+    label_column: options.LabelColumn = "label",
+    target_column: options.TargetColumn = "target",
+    ignore_column: options.Ignored = None,
+) -> None:
+    """Make a task on a running service. Prints a summary, or the task as JSON when piped."""
+    from kshot.cli.client import Client, as_json, with_places
+    from kshot.cli.terminal import errors, harmless, progress_bar
+    from kshot.models.data.reading.dataset import ColumnNames, read_dataset
+
+    names = ColumnNames(
+        text_column, image_column, label_column, target_column, ignored=ignore_column or ()
+    )
+    dataset, client = read_dataset(data, names), Client(url)
+    support = [
+        as_json(e.input) | {"label": e.label, "target": e.target, "id": e.id}
+        for e in dataset.examples()
+    ]
+    body = {"support": support, "initialization": initialization}
+    method, path = ("PUT", f"/tasks/{quote(id, safe='')}") if id else ("POST", "/tasks")
+    with progress_bar(f"Adapting to {len(support):,} examples") as progress:
+        task = client.settled(client.call(method, path, body, dataset.places), progress)
+    if task["status"] == "failed":
+        raise KshotError(f"the task {task['id']} failed: {task['error']}")
+    for warning in task["warnings"]:
+        errors.print(harmless(f"warning: {with_places(warning, dataset.places)}"))
+    if sys.stdout.isatty():
+        summarise(task)
+    else:
+        print(json.dumps(task))
+
+
+def summarise(task: dict[str, Any]) -> None:
+    from kshot.cli.terminal import show_table
+
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.0%}"
+
+    quality = task["quality"] or {}
+    if "classes" in quality:
+        rows = [(c["label"], c["examples"], percent(c["accuracy"])) for c in quality["classes"]]
+        show_table(["label", "examples", "held-out accuracy"], rows)
+    if quality.get("accuracy") is not None:
+        low, high = map(percent, quality["interval"])
+        print(f"Held-out accuracy: {percent(quality['accuracy'])} ({low} to {high})")
+    if quality.get("rmse") is not None:
+        print(f"Held-out error (RMSE): {quality['rmse']:.4g}")
+    print(f"Ready, from {task['initialization']}. Next: kshot predict {task['id']} DATA")

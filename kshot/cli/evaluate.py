@@ -1,0 +1,78 @@
+"""`kshot evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kshot.cli import options
+from kshot.cli.train import read_data
+
+
+def repeatable(help: str, least: int) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(help=f"{help} Can be repeated.", min=least)
+    return option
+
+
+def evaluate(
+    name: Annotated[str, typer.Argument(help="An initialization's name, or its file.")],
+    data: Annotated[str, typer.Argument(help="As for train. What it trained on is left out.")],
+    ways: Annotated[int, typer.Option(min=2, help="Classes in a task.")] = 5,
+    shots: Annotated[list[int] | None, repeatable("Examples of each class.", 1)] = None,
+    steps: Annotated[list[int] | None, repeatable("Adaptation steps to score.", 0)] = None,
+    queries: Annotated[int | None, typer.Option(min=1, help="15 a class, or 100 targets.")] = None,
+    episodes: Annotated[int, typer.Option(min=2, help="Tasks to score.")] = 600,
+    ceiling_episodes: Annotated[
+        int, typer.Option(min=0, help="Tasks trained on all their data.")
+    ] = 10,
+    plot: Annotated[Path | None, typer.Option(help="Draw the scores: a PNG, SVG or PDF.")] = None,
+    hold_out: Annotated[int | None, typer.Option(min=1, help="Score the last N classes.")] = None,
+    transductive: Annotated[
+        bool, typer.Option("--transductive", help="Normalise queries together, as papers do.")
+    ] = False,
+    seed: options.Seed = 0,
+    text_column: options.TextColumn = "text",
+    image_column: options.ImageColumn = "image",
+    label_column: options.LabelColumn = "label",
+    target_column: options.TargetColumn = "target",
+    task_column: options.TaskColumn = "task",
+    group_column: options.GroupColumn = "",
+    ignore_column: options.Ignored = None,
+    skip_label: options.Skipped = None,
+    tenant: options.Tenant = "default",
+    data_dir: options.DataDir = None,
+    device: options.Device = "auto",
+    cache: options.Cache = None,
+) -> None:
+    """Score an initialization on unseen tasks, with 95% intervals."""
+    from kshot.cli.destinations import find_initialization
+    from kshot.cli.terminal import progress_bar, show_table
+    from kshot.models.data.reading.dataset import ColumnNames
+    from kshot.models.data.sampling.distributions import unseen_material
+    from kshot.models.data.sampling.samplers import Shape
+    from kshot.models.devices import pick_device
+    from kshot.models.evaluation.sweep import stages, survey
+
+    columns = ColumnNames(
+        text_column, image_column, label_column, target_column, task_column,
+        group=group_column, ignored=ignore_column or (),
+    )  # fmt: skip
+    start = find_initialization(name, data_dir, tenant, pick_device(device))
+    methods = stages(start, steps or (), transductive)
+    regression = start.card.answers == ["target"]
+    sizes = sorted(shots or ([5, 10, 20] if regression else [1, 5]))
+    shapes = [Shape(ways, size, queries or (100 if regression else 15)) for size in sizes]
+    with progress_bar() as progress:
+        material = unseen_material(start, read_data(data, columns, skip_label), hold_out)
+        material = material.encoded(start, cache, progress)
+        source, counts = material.source(start, "test"), (episodes, ceiling_episodes)
+        found = survey(
+            start, source, material.scale.spread, shapes, methods, counts, seed, progress
+        )
+    ceiling = {"ceiling": found.ceiling} if found.ceiling else {}
+    rows = [[size, *row.values(), *ceiling.values()] for size, row in found.scores.items()]
+    show_table(["shots", *methods, *ceiling], rows, f"{found.measure} over {episodes} tasks")
+    if plot:
+        from kshot.models.evaluation import plots
+
+        plots.plot(found, start, material.scale, plot)

@@ -1,0 +1,136 @@
+"""`kshot predict`."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from kshot.cli import options
+from kshot.models.errors import InputError, KshotError
+from kshot.models.examples import Input
+
+Record = dict[str, Any]
+Ask = Callable[[Sequence[Input], Sequence[str]], list[Record]]
+"""From inputs and their places to predictions."""
+
+MOST_QUERIES = 256
+MOST_BYTES = 2**25
+SHOWN = ("id", "input", "label", "confidence", "unknown", "value", "stddev")
+
+
+class Format(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def from_file(path: Path, top_k: int | None, device: str) -> tuple[Ask, Sequence[str]]:
+    """How to ask an exported task, and the columns that it takes."""
+    from kshot.cli.client import with_places
+    from kshot.models.devices import pick_device
+    from kshot.models.inference.adapted_model import AdaptedModel
+
+    model = AdaptedModel.from_export(path.read_bytes(), pick_device(device))
+
+    def ask(inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
+        try:
+            return model.predict(inputs, top_k)
+        except InputError as error:
+            raise KshotError(with_places(str(error), places)) from None
+
+    columns = getattr(model.encoder, "columns", None)
+    return ask, columns.names if columns and columns.takes_objects else ()
+
+
+def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[str]]:
+    """All rows get their answers from one version, even if the task changes meanwhile."""
+    from kshot.cli.client import Client, ForbiddenError, as_json
+
+    client, path = Client(url), f"/tasks/{quote(task, safe='')}"
+    try:
+        described = client.settled(client.call("GET", path))
+    except ForbiddenError:  # A key for predicting only.
+        described = {"ready_version": None, "columns": None}
+
+    def ask(inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
+        body = {
+            "inputs": [*map(as_json, inputs)],
+            "top_k": top_k,
+            "version": described["ready_version"],
+        }
+        return list(client.call("POST", f"{path}/predictions", body, places)["predictions"])
+
+    return ask, described["columns"] or ()
+
+
+def chunks(inputs: Sequence[Input]) -> Iterator[slice]:
+    start = size = 0
+    for index, value in enumerate(inputs):
+        if index > start and (index - start == MOST_QUERIES or size + len(value) > MOST_BYTES):
+            yield slice(start, index)
+            start, size = index, 0
+        size += len(value)
+    yield slice(start, None)
+
+
+def inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def write(records: Sequence[Record], form: Format) -> None:
+    from kshot.cli.terminal import show_table
+
+    header = [name for name in SHOWN if name in records[0]]
+    rows = [[record[name] for name in header] for record in records]
+    if form == Format.jsonl:
+        sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
+    elif form == Format.csv:
+        csv.writer(sys.stdout).writerows([header, *(map(inert, row) for row in rows)])
+    else:
+        show_table(header, ([f"{c:.4g}" if isinstance(c, float) else c for c in r] for r in rows))
+
+
+def predict(
+    task: Annotated[str, typer.Argument(help="A task's ID, or an exported file.")],
+    data: Annotated[Path, typer.Argument(help="A table, a folder, or one picture.")],
+    format: Annotated[
+        Format | None, typer.Option(help="By default a table, or jsonl if piped.")
+    ] = None,
+    top_k: Annotated[int | None, typer.Option(min=1, help="Scores in each JSON line.")] = None,
+    url: options.Url = "http://127.0.0.1:8000",
+    text_column: options.TextColumn = "text",
+    image_column: options.ImageColumn = "image",
+    ignore_column: options.Ignored = None,
+    device: options.Device = "auto",
+) -> None:
+    """Predict for every row or picture, from a running service or from an exported task."""
+    from kshot.cli.terminal import progress_bar
+    from kshot.models.data.reading.dataset import ColumnNames, read_dataset
+
+    exported = Path(task).is_file() or task.endswith(".safetensors")
+    ask, columns = (
+        from_file(Path(task), top_k, device) if exported else from_service(task, top_k, url)
+    )
+    names = ColumnNames(
+        text_column, image_column, features=columns, ignored=ignore_column or (), answers=False
+    )
+    dataset = read_dataset(data, names)
+    predictions: list[Record] = []
+    with progress_bar() as progress:
+        for rows in chunks(dataset.inputs):
+            predictions += ask(dataset.inputs[rows], dataset.places[rows])
+            progress("Predicting", len(predictions), len(dataset.inputs))
+    shown = dataset.inputs if dataset.kind == "text" else dataset.places
+    records = [
+        ({"id": dataset.ids[row]} if dataset.ids else {}) | {"input": shown[row]} | prediction
+        for row, prediction in enumerate(predictions)
+    ]
+    write(records, format or (Format.table if sys.stdout.isatty() else Format.jsonl))

@@ -1,0 +1,1 @@
+"""What the service and the workers share: settings, logs, events and loaded models."""

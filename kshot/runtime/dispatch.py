@@ -1,0 +1,21 @@
+"""What the service needs from whatever runs its jobs."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from kshot.runtime.events import Listener
+from kshot.runtime.registry import Catalog
+
+
+class Dispatcher(Protocol):
+    """Has queued jobs run, and tells its listener the topic of each one that changes."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def ring(self) -> None:
+        """Say that a job has been queued. This never blocks and never fails."""
+
+
+DispatcherFactory = Callable[[Catalog, Listener], Dispatcher]

@@ -1,0 +1,9 @@
+"""Stored examples in the form that the models take."""
+
+from kshot.models.examples import Example, from_bytes
+from kshot.store.examples import StoredExample
+
+
+def as_example(kind: str, stored: StoredExample) -> Example:
+    value = from_bytes(kind, stored.content)
+    return Example(value, stored.label, stored.target, stored.id, known_digest=stored.digest)

@@ -1,0 +1,109 @@
+"""A task's examples as they were sent."""
+
+import json
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from kshot.store.database import Row
+from kshot.store.tables import embeddings, tasks
+from kshot.store.tables import examples as table
+
+FIELDS = table.c.id, table.c.digest, table.c.label, table.c.target
+ITS_EMBEDDING = sa.and_(
+    embeddings.c.task_pk == table.c.task_pk,
+    embeddings.c.encoder == sa.bindparam("key"),
+    embeddings.c.digest == table.c.digest,
+)
+NOTHING = sa.literal(b"", sa.LargeBinary)
+OF_VERSION = (
+    sa.select(
+        *FIELDS,
+        sa.case((embeddings.c.digest.is_(None), table.c.content), else_=NOTHING),
+        table.c.pk,
+    )
+    .add_columns(embeddings.c.content)
+    .join_from(table, tasks)
+    .outerjoin(embeddings, ITS_EMBEDDING)
+    .where(tasks.c.pk == sa.bindparam("task"), tasks.c.version == sa.bindparam("version"))
+    .order_by(table.c.pk)
+)
+MOST_LISTED_BYTES = 2**25
+INSERT = table.insert()
+
+
+class StoredExample(NamedTuple):
+    id: str
+    digest: str
+    label: str | int | None
+    target: float | None
+    content: bytes = b""
+    pk: int = 0
+
+
+def add(connection: sa.Connection, task_pk: int, examples: Sequence[StoredExample]) -> None:
+    rows = [
+        {"task_pk": task_pk, "id": e.id, "digest": e.digest, "target": e.target}
+        | {"label": None if e.label is None else json.dumps(e.label), "content": e.content}
+        for e in examples
+    ]
+    connection.execute(INSERT, rows)
+
+
+def read(
+    connection: sa.Connection,
+    task_pk: int,
+    content: bool = True,
+    after: int = 0,
+    limit: int | None = None,
+) -> list[StoredExample]:
+    """In the order that they were added."""
+    body = table.c.content if content else NOTHING
+    query = sa.select(*FIELDS, body, table.c.pk).order_by(table.c.pk).limit(limit)
+    return decoded(connection.execute(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
+
+
+def fitting(connection: sa.Connection, task_pk: int, after: int, limit: int) -> int:
+    """How many of the next `limit` fit on a page."""
+    query = sa.select(sa.func.length(table.c.content)).order_by(table.c.pk).limit(limit)
+    sizes = connection.scalars(query.where(table.c.task_pk == task_pk, table.c.pk > after))
+    return max(1, sum(total <= MOST_LISTED_BYTES for total in accumulate(sizes)))
+
+
+def of_version(
+    connection: sa.Connection, task_pk: int, version: int, encoder: str
+) -> tuple[list[StoredExample], dict[str, bytes]]:
+    """With their embeddings by digest. The content of one that has an embedding is not read.
+
+    There are none at all if `version` is no longer the task's newest.
+    """
+    rows = connection.execute(
+        OF_VERSION, {"task": task_pk, "version": version, "key": encoder}
+    ).all()
+    return decoded(rows), {row.digest: row[-1] for row in rows if row[-1]}
+
+
+def decoded(rows: Iterable[Row]) -> list[StoredExample]:
+    return [
+        StoredExample(id, digest, label and json.loads(label), target, content, pk)
+        for id, digest, label, target, content, pk, *_ in rows
+    ]
+
+
+def contents(connection: sa.Connection, pks: Sequence[int]) -> dict[str, bytes]:
+    """These examples' inputs, by their digests."""
+    rows = connection.execute(sa.select(table.c.digest, table.c.content).where(table.c.pk.in_(pks)))
+    return {row.digest: row.content for row in rows}
+
+
+def remove(connection: sa.Connection, task_pk: int, id: str | None = None) -> None:
+    """One example, or all."""
+    query = table.delete().where(table.c.task_pk == task_pk)
+    connection.execute(query if id is None else query.where(table.c.id == id))
+
+
+def relabel(connection: sa.Connection, examples: Sequence[StoredExample]) -> None:
+    query = table.update().where(table.c.pk == sa.bindparam("row"))
+    connection.execute(query, [{"row": e.pk, "label": json.dumps(e.label)} for e in examples])

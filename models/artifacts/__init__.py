@@ -1,0 +1,1 @@
+"""Initializations, their cards, and the files that hold them."""

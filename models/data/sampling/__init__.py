@@ -1,0 +1,1 @@
+"""Drawing few-shot episodes from data sets."""

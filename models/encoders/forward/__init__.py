@@ -1,0 +1,1 @@
+"""Fast forward passes for the BERT, MPNet and DINOv2 families."""

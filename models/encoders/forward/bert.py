@@ -1,0 +1,81 @@
+"""The forward pass of BERT and MPNet, with several sequences in a row and few operations.
+
+On one short text, that of transformers takes twice as long.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.layers import Layer, attend, joined, parts
+from kshot.models.encoders.forward.packing import Pass
+from kshot.models.encoders.forward.prepacked import Dense
+
+
+def is_plain_bert(config: Any) -> bool:
+    positions = getattr(config, "position_embedding_type", "absolute")
+    known = config.model_type in ("bert", "mpnet")
+    return known and (config.hidden_act, positions) == ("gelu", "absolute")
+
+
+def norm(layer: nn.LayerNorm, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    return partial(
+        torch.layer_norm,
+        normalized_shape=layer.normalized_shape,
+        weight=layer.weight.to(dtype),
+        bias=layer.bias.to(dtype),
+        eps=layer.eps,
+    )
+
+
+class BertLayer:
+    def __init__(self, source: nn.Module, heads: int, dtype: torch.dtype) -> None:
+        query, key, value, merge, expand, contract = parts(source, nn.Linear)
+        self.heads = heads
+        self.project = Dense(*joined(query, key, value, heads), dtype)
+        self.merge = Dense(merge.weight, merge.bias, dtype)
+        self.expand = Dense(expand.weight, expand.bias, dtype, gelu=True)
+        self.contract = Dense(contract.weight, contract.bias, dtype)
+        self.norms = [norm(each, dtype) for each in parts(source, nn.LayerNorm)]
+
+    def __call__(self, h: Tensor, mask: Tensor | None) -> Tensor:
+        h = self.norms[0](self.merge(attend(self.project(h), self.heads, mask)).add_(h))
+        return self.norms[1](self.contract(self.expand(h)).add_(h))
+
+
+class Bert:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        embeddings, heads = model.embeddings, model.config.num_attention_heads
+        positions = embeddings.position_embeddings.weight
+        self.width: int = model.config.hidden_size
+        self.by_distance: Tensor | None = None
+        if model.config.model_type == "mpnet":
+            positions = positions[embeddings.padding_idx + 1 :]
+            distances = torch.arange(-len(positions), len(positions), device=model.device)
+            buckets = model.encoder.relative_position_bucket(distances)
+            self.by_distance = model.encoder.relative_attention_bias(buckets).T.to(dtype)
+        else:
+            positions = positions + embeddings.token_type_embeddings.weight[0]
+        self.words = embeddings.word_embeddings.weight.to(dtype)
+        self.positions = positions.to(dtype)
+        self.norm = norm(embeddings.LayerNorm, dtype)
+        self.layers: list[Layer] = [BertLayer(each, heads, dtype) for each in model.encoder.layer]
+
+    def mask(self, tokens: Pass) -> Tensor:
+        """A token attends to those of its own sequence."""
+        _, positions, sequences = tokens
+        apart = sequences[:, None, :, None] != sequences[:, None, None]
+        mask = apart.to(self.words.dtype).masked_fill_(apart, -torch.inf)
+        if self.by_distance is None:
+            return mask
+        distances = positions[:, None] - positions[:, :, None] + len(self.positions)
+        return mask + self.by_distance[:, distances].transpose(0, 1)
+
+    def start(self, tokens: Pass, owners: Tensor) -> Flow:
+        h = F.embedding(tokens.ids, self.words) + F.embedding(tokens.positions, self.positions)
+        return Flow({0: self.norm(h)}, owners, self.mask(tokens))

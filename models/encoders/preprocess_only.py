@@ -1,0 +1,43 @@
+"""The encoder for a learner that runs the pretrained model itself, with adapters in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kshot.models.encoders.base import Encoder
+from kshot.models.encoders.pretrained import PretrainedEncoder
+from kshot.models.episodes import pad
+from kshot.models.examples import Input, Kind
+
+
+@dataclass(frozen=True)
+class Deferred(Encoder):
+    """Gives pixels, or token IDs padded with zeros."""
+
+    inner: PretrainedEncoder
+
+    @property
+    def kind(self) -> Kind:  # type: ignore[override]
+        return self.inner.kind
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return self.inner.spec | {"deferred": True}
+
+    def load(self, device: torch.device) -> None:
+        self.inner.load(device)
+
+    def effort(self, size: int) -> float:
+        return self.inner.effort(size)
+
+    def check(self, value: Input) -> None:
+        self.inner.check(value)
+
+    def prepare(self, value: Input) -> Any:
+        return self.inner.prepare(value)
+
+    def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
+        return pad([torch.from_numpy(each) for each in self.inner.raw(prepared, device)])

@@ -1,0 +1,1 @@
+"""Scoring an initialization on tasks that it has not seen."""

@@ -1,0 +1,1 @@
+"""Adapting an initialization to a task, and predicting with the result."""

@@ -1,0 +1,95 @@
+"""K-FAC (Martens and Grosse 2015): a layer's Fisher information as n · A ⊗ G.
+
+A is the mean of aaᵀ over the layer's inputs, and G that of ggᵀ over the log-likelihood's
+gradients at its outputs. A convolution averages its positions in A and sums them in G.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.func import vjp, vmap
+
+from kshot.models.episodes import Params, Support
+from kshot.models.networks.base import Normalizer
+
+
+class Factors(NamedTuple):
+    inputs: Tensor
+    """n · A. A dense layer's has a last row and column for its bias."""
+    gradients: Tensor
+    """G, for labels drawn from the model, or for targets with unit noise."""
+
+
+class Watcher(Normalizer):
+    """Keeps what enters each layer, and shifts what leaves it, to take gradients by."""
+
+    def __init__(self, statistics: Params, shifts: Params) -> None:
+        super().__init__(statistics=statistics)
+        self.shifts = shifts
+        self.inputs: Params = {}
+        self.zeros: Params = {}
+
+    def watch(self, layer: str, inputs: Tensor, outputs: Tensor) -> Tensor:
+        self.inputs[layer], self.zeros[layer] = inputs, torch.zeros_like(outputs)
+        return outputs + self.shifts.get(layer, 0)
+
+
+def patches(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """[n, positions, fan-in], in the order of the layer's flattened weight and bias."""
+    if inputs.dim() == 2:
+        return F.pad(inputs, (0, 1), value=1)[:, None]
+    unfolded = F.unfold(inputs, 3, padding=1, stride=-(-inputs.shape[-1] // outputs.shape[-1]))
+    return unfolded.reshape(len(inputs), inputs.shape[1], 9, -1).permute(0, 3, 2, 1).flatten(2)
+
+
+def factors(forward: Callable[[Watcher], Tensor], phi: Params, part: Support) -> dict[str, Factors]:
+    """For each watched layer that has a weight in `phi`. `forward` gives the outputs on `part`."""
+    first = Watcher(phi, {})
+    values = forward(first)
+    zeros = {layer: zero for layer, zero in first.zeros.items() if f"{layer}.weight" in phi}
+    if part.regression:
+        roots = torch.ones_like(values)[None]
+    else:  # Their outer products add up to diag(p) - ppᵀ, so no label has to be drawn.
+        log_p = values.log_softmax(1)
+        roots = (log_p.T[..., None] / 2).exp() * (
+            torch.eye(len(log_p.T), device=log_p.device)[:, None] - log_p.exp()
+        )
+    pull_back = vjp(lambda shifts: forward(Watcher(phi, shifts)), zeros)[1]
+    found = {}
+    for layer, gradients in vmap(pull_back)(roots * part.present[:, None])[0].items():
+        a = patches(first.inputs[layer], zeros[layer]) * part.present[:, None, None]
+        g = gradients.movedim(2, 0).flatten(1)
+        found[layer] = Factors(
+            a.flatten(0, 1).T @ a.flatten(0, 1) / a.shape[1], g @ g.T / part.present.sum()
+        )
+    return found
+
+
+def conditioned(factor: Tensor) -> Tensor:
+    """LAPACK can fail on the many exact zeros that dead units leave in single precision."""
+    return factor.double() + 1e-12 * torch.eye(len(factor), device=factor.device)
+
+
+def decompose(factor: Tensor) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(conditioned(factor))
+    return values.clamp(min=0).to(factor.dtype), vectors.to(factor.dtype)
+
+
+def log_determinant(layer: Factors, precision: float) -> Tensor:
+    """Of n · A ⊗ G + precision · I. Only eigenvalues have stable gradients."""
+    inputs, gradients = (
+        torch.linalg.eigvalsh(conditioned(factor)).clamp(min=0) for factor in layer
+    )
+    return (torch.outer(gradients, inputs) + precision).log().sum().to(layer.inputs.dtype)
+
+
+def sample(left: Tensor, right: Tensor, precisions: Tensor, noise: Tensor) -> Tensor:
+    """From standard normal `noise` [..., fan-out, fan-in] to offsets with covariance Ĥ⁻¹.
+
+    `left` and `right` are G's and A's eigenvectors, and `precisions` Ĥ's eigenvalues. This is
+    the symmetric root, so a draw doesn't depend on the basis chosen for equal eigenvalues.
+    """
+    return left @ (left.T @ noise @ right / precisions.sqrt()) @ right.T

@@ -1,0 +1,1 @@
+"""The learner that tunes adapters inside a pretrained encoder."""

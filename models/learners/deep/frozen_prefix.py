@@ -1,0 +1,80 @@
+"""Examples after the frozen lower layers, kept as tokens [n, length, width] for many steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.packing import passes
+from kshot.models.encoders.text import TextEncoder
+from kshot.models.encoders.vision import VisionEncoder
+
+GREY = 115
+PRACTICE_SIDE = 112
+"""Steps at this size take a third of the time, and what they teach holds at the full one."""
+
+
+def varied(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """Cropped, tilted and lit differently. Never mirrored, which can change a picture's class."""
+    zoom, tilt, right, down, contrast, light = rng.uniform(-1, 1, (6, len(pixels)))
+    cos, sin = (0.88 + 0.15 * zoom) * np.array([np.cos(0.15 * tilt), np.sin(0.15 * tilt)])
+    affine = torch.tensor(np.stack([cos, -sin, 0.12 * right, sin, cos, 0.12 * down], 1))
+    size = [len(pixels), 3, PRACTICE_SIDE, PRACTICE_SIDE]
+    grid = F.affine_grid(affine.float().view(-1, 2, 3), size, align_corners=False)
+    moved = F.grid_sample(
+        pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
+    )
+    gain, shift = torch.tensor(np.array([1 + 0.3 * contrast, 23 * light])).float()
+    return torch.permute((moved.permute(2, 3, 1, 0) - GREY) * gain + GREY + shift, (3, 0, 1, 2))
+
+
+@dataclass(frozen=True)
+class LowerPictures:
+    encoder: VisionEncoder
+    cut: int
+
+    copies = 3
+    minibatch = 64
+
+    def tokens(self, raw: Tensor, rng: np.random.Generator) -> Tensor:
+        layers = self.encoder.load(raw.device).layers[: self.cut]
+        parts = torch.split(raw.cpu(), self.minibatch)
+        pixels = [each for part in parts for each in varied(part, rng).numpy()]
+        flows = self.encoder.flows(pixels, raw.device)
+        return torch.cat([flow.climb(layers).states[self.cut] for flow in flows])
+
+    def flows(self, tokens: Tensor) -> Iterator[Flow]:
+        for rows in torch.split(torch.arange(len(tokens), device=tokens.device), self.minibatch):
+            yield Flow({self.cut: tokens[rows]}, rows[:, None])
+
+
+@dataclass(frozen=True)
+class LowerTexts:
+    """Of a long text, the first window. Padding is zeros."""
+
+    encoder: TextEncoder
+    cut: int
+
+    copies = 1
+    minibatch = 512
+
+    def tokens(self, raw: Tensor, rng: np.random.Generator) -> Tensor:
+        model, first = self.encoder.load(raw.device), raw[:, : self.encoder.window]
+        tokens: Tensor = model.words.new_zeros(*first.shape, model.width)
+        for flow in self.encoder.flows(list(first.cpu().numpy()), raw.device):
+            h, real = flow.climb(model.layers[: self.cut]).states[self.cut], flow.owners >= 0
+            # A text's tokens lie together and in order, which a stable sort keeps.
+            owners, order = flow.owners[real].sort(stable=True)
+            places = torch.arange(len(owners), device=h.device) - torch.searchsorted(owners, owners)
+            tokens[owners, places] = h[real][order]
+        return tokens
+
+    def flows(self, tokens: Tensor) -> Iterator[Flow]:
+        model, lengths = self.encoder.load(tokens.device), tokens[..., :8].any(2).sum(1).tolist()
+        for each in passes([range(length) for length in lengths], 0, True, tokens.device):
+            h = tokens[each.sequences, each.positions]
+            yield Flow({self.cut: h}, each.sequences, model.mask(each))

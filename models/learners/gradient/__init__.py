@@ -1,0 +1,1 @@
+"""Learners that adapt by gradient descent: MAML and its variants."""

@@ -1,0 +1,1 @@
+"""Kernel ridge regression with meta-learned hyperparameters, the default learner."""

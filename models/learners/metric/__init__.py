@@ -1,0 +1,1 @@
+"""Learners that compare a query with the examples in a learned space."""

@@ -1,0 +1,25 @@
+"""Prototypical networks (Snell et al. 2017): logits -|f(x) - c_k|², c_k the class's mean."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from kshot.models.episodes import Params, Support
+from kshot.models.learners.network import NetworkLearner
+
+
+def prototype_head(features: Tensor, support: Support) -> tuple[Tensor, Tensor]:
+    """W = 2c and b = -|c|²: the same logits, less a term that all classes share."""
+    members = support.y * support.shares()[:, None]
+    prototypes = (members.T @ features.to(members.dtype)).to(members.dtype)
+    return 2 * prototypes, -prototypes.square().sum(1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtoNet(NetworkLearner):
+    def initial(self) -> Params:
+        return self.network.initial()
+
+    def adapt(self, theta: Params, support: Support) -> Params:
+        features, statistics = self.embed(theta, support)
+        return self.head(*prototype_head(features, support), support) | statistics

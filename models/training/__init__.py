@@ -1,0 +1,1 @@
+"""Meta-training: its options, its loop, its checkpoints and its final comparison."""

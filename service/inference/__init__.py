@@ -1,0 +1,1 @@
+"""Answering predictions in batches, from a cache of adapted models."""

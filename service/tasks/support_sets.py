@@ -1,0 +1,80 @@
+"""Support sets between requests and the store: the rules that a whole one must meet."""
+
+import secrets
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kshot.models.errors import InputError
+from kshot.models.examples import (
+    Example,
+    Label,
+    check_labels,
+    kind_of,
+    sorted_labels,
+    support_warnings,
+    to_bytes,
+)
+from kshot.runtime.settings import Settings
+from kshot.service.http.limits import at_most
+from kshot.service.schemas.bodies import ExamplesBody
+from kshot.store.errors import ConflictError
+from kshot.store.examples import StoredExample
+
+NO_EXAMPLES = "it is empty; at least two labels are needed, or one example with a target"
+
+
+def received(body: ExamplesBody) -> list[Example]:
+    if not body.support:
+        raise InputError(NO_EXAMPLES, "support")
+    support = [example.example() for example in body.support]
+    if body.descriptions and kind_of(support[0].input) != "text":
+        raise InputError("only text tasks take them", "descriptions")
+    return support
+
+
+def to_store(example: Example) -> StoredExample:
+    id = example.id or secrets.token_hex(8)
+    return StoredExample(id, example.digest, example.label, example.target, to_bytes(example.input))
+
+
+def is_unchanged(sent: Sequence[Example], stored: Sequence[StoredExample]) -> bool:
+    """Whatever the order. An example sent without an ID matches one with any."""
+    old = Counter((e.digest, e.label, e.target) for e in stored)
+    new = Counter((e.digest, e.label, e.target) for e in sent)
+    named = {(e.id, e.digest, e.label, e.target) for e in stored}
+    return old == new and all((e.id, e.digest, e.label, e.target) in named for e in sent if e.id)
+
+
+def describe(
+    support: Sequence[StoredExample],
+    basis: Mapping[str, Any],
+    descriptions: Mapping[str, str],
+    settings: Settings,
+    sent: int | None = None,
+) -> dict[str, Any]:
+    """Check a whole support set, of which the first `sent` are this request's, or all."""
+    if not support:
+        raise InputError(NO_EXAMPLES, "support")
+    at_most(len(support), settings.max_examples, "examples", "support")
+    ids = Counter(example.id for example in support)
+    if repeated := [index for index, example in enumerate(support) if ids[example.id] > 1]:
+        if sent and len({e.id for e in support[:sent]}) == sent:
+            raise ConflictError(f"support[{repeated[0]}].id: the task has this ID already")
+        raise InputError("another example has this ID", f"support[{repeated[0]}].id")
+    labelled: list[tuple[str, str, Label]] = [
+        (f"support[{i}]" if sent is None or i < sent else f"example {e.id}", e.digest, e.label)
+        for i, e in enumerate(support)
+        if e.label is not None
+    ]
+    labels = sorted_labels(label for _, _, label in labelled)
+    at_most(len(labels), settings.max_classes, "labels", "support")
+    if len(labelled) == len(support):
+        check_labels([label for _, _, label in labelled])
+    described = descriptions.keys() & map(str, labels)
+    summary = {
+        "labels": labels or None,
+        "descriptions": {label: descriptions[label] for label in sorted(described)},
+        "warnings": support_warnings(labelled),
+    }
+    return {"example_count": len(support), "summary": {**basis, **summary}}

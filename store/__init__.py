@@ -1,1 +1,0 @@
-"""What is remembered: tables, migrations, the task state machine, signals and settings."""

@@ -1,0 +1,1 @@
+"""How jobs reach a worker, in this process or through Celery."""

@@ -1,0 +1,1 @@
+"""The work itself: adapting tasks, and meta-training."""
