@@ -13,17 +13,17 @@ from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
 from kshot.models.artifacts.initialization import CPU
 from kshot.models.data.sampling.encoding import encode_dataset, encode_inputs
-from kshot.models.data.sampling.samplers import Pool, Shape
+from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSpec
 from kshot.models.encoders.vision import VisionEncoder
 from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
 from kshot.models.task_types.quality import class_quality
 
 TEXTS = dict.fromkeys(["banking77", "hwu64", "clinc150", "huffpost"], 1000)
-PICTURES = {"eurosat": 10, "trashnet": 6, "gtsrb": 20, "cifar_fs": 20}
+IMAGES = {"eurosat": 10, "trashnet": 6, "gtsrb": 20, "cifar_fs": 20}
 """The classes in a task, at most."""
 TEXT_EPISODES = {1: 10, 5: 10, 10: 6, 30: 4}
-PICTURE_EPISODES = {1: 60, 5: 60}
+IMAGE_EPISODES = {1: 60, 5: 60}
 QUERIES = 15
 
 
@@ -47,20 +47,24 @@ class Results:
 
 
 def episodes(
-    space: Workspace, kind: str, name: str, shape: Shape, count: int
+    space: Workspace, kind: str, name: str, shape: EpisodeSpec, count: int
 ) -> list[list[Episode]]:
-    """As kshot sees them and as the probe does, which gets pictures at the usual 224 pixels."""
+    """As kshot sees them and as the probe does, which gets images at the usual 224 pixels."""
     start, dataset = space.without(kind, name), space.dataset(name)
     ours = theirs = encode_dataset(start, dataset, space.cache)[0]
     if isinstance(encoder := start.encoder, VisionEncoder):
         usual = replace(encoder, views=encoder.views[:1], side=224)
         theirs = replace(ours, x=encode_inputs(usual, dataset, CPU, space.cache))
     rows = [np.arange(len(ours.y))]
-    return [scoring.draw(Pool(data, rows), shape, count, seed=1) for data in (ours, theirs)]
+    return [
+        scoring.draw(DatasetSampler(data, rows), shape, count, seed=1) for data in (ours, theirs)
+    ]
 
 
 @torch.no_grad()
-def compare(space: Workspace, kind: str, name: str, shape: Shape, count: int) -> dict[str, Results]:
+def compare(
+    space: Workspace, kind: str, name: str, shape: EpisodeSpec, count: int
+) -> dict[str, Results]:
     method, results = scoring.adapted(space.without(kind, name)), defaultdict(Results)
     for (support, query), plain in zip(*episodes(space, kind, name, shape, count), strict=True):
         results["probe"].add(scoring.probe(plain.support, plain.query.x), query.y)
@@ -78,7 +82,7 @@ def rows(
     for shots, count in counts.items():
         gains = []
         for name, ways in sets.items():
-            results = compare(space, kind, name, Shape(ways, shots, QUERIES), count)
+            results = compare(space, kind, name, EpisodeSpec(ways, shots, QUERIES), count)
             probe, ours = results.pop("probe"), results["kshot"]
             paired = [np.subtract(each.accuracies, probe.accuracies) for each in results.values()]
             gains.append([gain.mean() for gain in paired])
@@ -103,7 +107,7 @@ def rows(
 def quality_row(space: Workspace, kind: str, name: str) -> list[object]:
     """The accuracy that a task's `quality` reports, beside that on fresh queries."""
     start, errors, covered = space.without(kind, name), [], []
-    for support, query in episodes(space, kind, name, Shape(10, 5, 40), 200)[0]:
+    for support, query in episodes(space, kind, name, EpisodeSpec(10, 5, 40), 200)[0]:
         phi = start.learner.adapt(start.theta, support)
         guesses = start.learner.predict(start.theta, phi, query.x).values.argmax(1)
         real = float((guesses == query.y.argmax(1)).float().mean())
@@ -117,7 +121,7 @@ def quality_row(space: Workspace, kind: str, name: str) -> list[object]:
 def main(data: DataFolder, work: WorkFolder = WORK, kind: list[str] | None = None) -> None:
     space = Workspace(data, work)
     for each in kind or ["text", "image"]:
-        sets, counts = (PICTURES, PICTURE_EPISODES) if each == "image" else (TEXTS, TEXT_EPISODES)
+        sets, counts = (IMAGES, IMAGE_EPISODES) if each == "image" else (TEXTS, TEXT_EPISODES)
         gains = ["Gain"] + ["Gain without names"] * (each != "image")
         header = [
             "Shots",

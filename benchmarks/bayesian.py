@@ -16,21 +16,28 @@ from benchmarks.report import mean, table
 from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
 from kshot.models.artifacts.initialization import CPU, Initialization
 from kshot.models.data.reading.dataset import read_dataset
-from kshot.models.data.sampling.distributions import material_of
-from kshot.models.data.sampling.samplers import Encoded, Mixture, Pool, Shape, Source, Turned
+from kshot.models.data.sampling.distributions import distribution_of
+from kshot.models.data.sampling.samplers import (
+    DatasetSampler,
+    EncodedDataset,
+    EpisodeSampler,
+    EpisodeSpec,
+    Mixture,
+    RotatedSampler,
+)
 from kshot.models.data.synthetic.families import FAMILIES
 from kshot.models.encoders.pixels import PixelEncoder
 from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
 from kshot.models.progress import silent
 from kshot.models.training.checkpoints import Run
-from kshot.models.training.loop import Plan, meta_train
-from kshot.models.training.options import Choices
-from kshot.models.training.setup import prepare_course, untrained
+from kshot.models.training.loop import TrainConfig, meta_train
+from kshot.models.training.options import TrainOptions
+from kshot.models.training.setup import prepare_training, untrained
 
 KINDS = ("polynomial", "sinusoid", "sawtooth")
-CURVE_TASKS = Shape(1, 10, 50)
-CURVE_PLAN = Plan(3000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
+CURVE_TASKS = EpisodeSpec(1, 10, 50)
+CURVE_PLAN = TrainConfig(3000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
 SAME_PARAMETERS = (71, 71)
 """5,325 weights, beside three components' 5,283."""
 
@@ -41,7 +48,7 @@ def uncertainty_rows() -> Iterator[list[object]]:
     llama, maml = load_shipped("sinusoid-llama"), load_shipped("sinusoid-maml")
     for shots in (5, 10):
         tasks, errors, spreads = (
-            scoring.draw(FAMILIES["sinusoid"], Shape(1, shots, 50), 600, 1),
+            scoring.draw(FAMILIES["sinusoid"], EpisodeSpec(1, shots, 50), 600, 1),
             [],
             [],
         )
@@ -72,15 +79,17 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
     options = (
         "--inner-steps 1 --step-size 0.4 --steps 1500 --tasks 2 --ways 10 --shots 1 --queries 3"
     )
-    material = material_of(space.dataset("omniglot"), 0, 423)
+    distribution = distribution_of(space.dataset("omniglot"), 0, 423)
     for learner in ("maml", "llama"):
         arguments = [*options.split(), "--learner", learner, "--hold-out", 423, "--turn"]
         start, results = (
             space.trained(f"brief-{learner}", space.path("omniglot"), *arguments),
             Results(),
         )
-        source = Turned(material.encoded(start, space.cache, silent).source(start, "test"))
-        for support, query in scoring.draw(source, Shape(5, 1, 5), 600, 1):
+        source = RotatedSampler(
+            distribution.encoded(start, space.cache, silent).sampler(start, "test")
+        )
+        for support, query in scoring.draw(source, EpisodeSpec(5, 1, 5), 600, 1):
             results.add(scoring.adapted(start)(support, query.x), query.y)
         yield [learner, mean(results.accuracies), f"{results.calibration_error():.3f}"]
 
@@ -88,12 +97,16 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
 def on_curves(
     learner: str, components: int | None = None, hidden: Sequence[int] = (40, 40), steps: int = 3
 ) -> Initialization:
-    choices = Choices(learner=learner, components=components, inner_steps=steps, step_size=0.01)
-    card = prepare_course(learner, ["curves"], choices, CPU).start.card
+    choices = TrainOptions(
+        learner=learner, components=components, inner_steps=steps, step_size=0.01
+    )
+    card = prepare_training(learner, ["curves"], choices, CPU).initialization.card
     return untrained(replace(card, network=card.network | {"hidden": hidden}), 0, CPU, {})
 
 
-def trained(start: Initialization, plan: Plan, sources: tuple[Source, Source]) -> Initialization:
+def trained(
+    start: Initialization, plan: TrainConfig, sources: tuple[EpisodeSampler, EpisodeSampler]
+) -> Initialization:
     return replace(start, theta=meta_train(start.learner, start.theta, plan, sources, CPU).best)
 
 
@@ -119,34 +132,36 @@ def mixture_rows(steps: int) -> Iterator[list[object]]:
     ]
 
 
-def picture_rows(space: Workspace) -> Iterator[list[object]]:
-    """Each task's pictures all go through one of four filters."""
+def image_rows(space: Workspace) -> Iterator[list[object]]:
+    """Each task's images all go through one of four filters."""
     dataset, encoder = read_dataset(space.path("cifar_fs")), PixelEncoder(32)
     filters = [
-        lambda picture: picture,
-        lambda picture: picture.filter(ImageFilter.GaussianBlur(1.5)),
-        lambda picture: ImageEnhance.Brightness(picture).enhance(0.3),
-        lambda picture: picture.convert("L").filter(ImageFilter.CONTOUR).convert("RGB"),
+        lambda image: image,
+        lambda image: image.filter(ImageFilter.GaussianBlur(1.5)),
+        lambda image: ImageEnhance.Brightness(image).enhance(0.3),
+        lambda image: image.convert("L").filter(ImageFilter.CONTOUR).convert("RGB"),
     ]
-    pictures = [Image.open(io.BytesIO(content)).convert("RGB") for content in dataset.inputs]
+    images = [Image.open(io.BytesIO(content)).convert("RGB") for content in dataset.inputs]
     y = torch.from_numpy(np.unique(dataset.labels, return_inverse=True)[1])
-    data = [Encoded(encoder.encode([np.array(f(p)) for p in pictures], CPU), y) for f in filters]
-    split = material_of(dataset, 0, None).split
+    data = [
+        EncodedDataset(encoder.encode([np.array(f(p)) for p in images], CPU), y) for f in filters
+    ]
+    split = distribution_of(dataset, 0, None).split
     train, validation, test = (
-        Mixture([Pool(d, part) for d in data])
+        Mixture([DatasetSampler(d, part) for d in data])
         for part in (split.train, split.validation, split.test)
     )
-    tasks = scoring.draw(test, Shape(5, 5, 10), 600, 1)
-    card = prepare_course(
-        "pictures",
+    tasks = scoring.draw(test, EpisodeSpec(5, 5, 10), 600, 1)
+    card = prepare_training(
+        "images",
         [dataset],
-        Choices(learner="mixture", network="omniglot", inner_steps=1, step_size=0.4),
+        TrainOptions(learner="mixture", network="omniglot", inner_steps=1, step_size=0.4),
         CPU,
-    ).start.card
+    ).initialization.card
     card = replace(
         card, encoder=encoder.spec, network={"name": "omniglot", "shape": [3, 32, 32], "width": 32}
     )
-    plan = Plan(1000, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
+    plan = TrainConfig(1000, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
     for count in (1, 2, 4):
         start = untrained(replace(card, learner=card.learner | {"components": count}), 0, CPU, {})
         yield [
@@ -165,7 +180,7 @@ class Stream:
     phase: int
     drawn: int = 0
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         self.drawn += 1
         return FAMILIES[self.kinds[(self.drawn - 1) // self.phase]].sample(rng, shape, count)
 
@@ -221,7 +236,7 @@ def stream_rows(plot: Path, phase: int = 1200) -> Iterator[list[object]]:
 
 
 def main(data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = None) -> None:
-    """The parts are llama, omniglot, mixture-1, mixture-3, pictures and stream."""
+    """The parts are llama, omniglot, mixture-1, mixture-3, images and stream."""
     space = Workspace(data, work)
     work.mkdir(parents=True, exist_ok=True)
     tables = {
@@ -238,7 +253,7 @@ def main(data: DataFolder, work: WorkFolder = WORK, part: list[str] | None = Non
         "omniglot": (["Learner", "5-way 1-shot (%)", "ECE"], calibration_rows(space)),
         "mixture-1": (["10-shot MSE, 1 step", *KINDS, "All"], mixture_rows(1)),
         "mixture-3": (["10-shot MSE, 3 steps", *KINDS, "All"], mixture_rows(3)),
-        "pictures": (["Components", "5-way 5-shot (%)"], picture_rows(space)),
+        "images": (["Components", "5-way 5-shot (%)"], image_rows(space)),
         "stream": (
             ["Learner", "Stream", "New components at", *(f"{k} MSE" for k in KINDS[:2])],
             stream_rows(work / "stream.png"),

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks.accuracy import PICTURES, QUERIES, Results, episodes
+from benchmarks.accuracy import IMAGES, QUERIES, Results, episodes
 from benchmarks.report import mean, table
 from benchmarks.workspace import OUT_OF_SCOPE, WORK, DataFolder, WorkFolder, Workspace
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.sampling.encoding import encode_dataset
-from kshot.models.data.sampling.samplers import Pool, Shape
+from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSpec
 from kshot.models.evaluation import scoring
 from kshot.models.examples import Example
 from kshot.models.inference.adaptation import Task, adapt
 
 CASES = {
-    "image": [(name, ways, 5) for name, ways in PICTURES.items()],
+    "image": [(name, ways, 5) for name, ways in IMAGES.items()],
     "text": [("banking77", 77, 5), ("banking77", 77, 10), ("hwu64", 64, 5)],
 }
 LARGER_ENCODER = "sentence-transformers/all-mpnet-base-v2"
@@ -32,10 +32,12 @@ def ordinary(start: Initialization) -> Initialization:
 
 
 @torch.no_grad()
-def row(space: Workspace, kind: str, name: str, shape: Shape, count: int, gains: dict) -> list:
+def row(
+    space: Workspace, kind: str, name: str, shape: EpisodeSpec, count: int, gains: dict
+) -> list:
     default, deep = space.without(kind, name), space.deep(kind, name)
     data = encode_dataset(deep, space.dataset(name))[0]
-    raw = scoring.draw(Pool(data, [np.arange(len(data.y))]), shape, count, seed=1)
+    raw = scoring.draw(DatasetSampler(data, [np.arange(len(data.y))]), shape, count, seed=1)
     results, alarms = defaultdict(Results), []
     for own, frozen, plain in zip(raw, *episodes(space, kind, name, shape, count), strict=True):
         y = own.query.y
@@ -60,7 +62,7 @@ def row(space: Workspace, kind: str, name: str, shape: Shape, count: int, gains:
 def rows(space: Workspace, kind: str, count: int) -> Iterator[list[object]]:
     gains: dict[str, list[float]] = defaultdict(list)
     for name, ways, shots in CASES[kind]:
-        yield row(space, kind, name, Shape(ways, shots, QUERIES), count, gains)
+        yield row(space, kind, name, EpisodeSpec(ways, shots, QUERIES), count, gains)
     yield [
         "**mean**",
         "",

@@ -20,7 +20,7 @@ QUERY = {"inputs": [{"features": [1.0]}]}
 
 
 def overload(api: Api, seconds: float) -> list[object]:
-    """Picture tasks, offered ten times as fast as the service can finish them."""
+    """Image tasks, offered ten times as fast as the service can finish them."""
     task = {"initialization": "omniglot", "support": characters([5] * 20)}
     capacity = send(
         api.port, itertools.repeat(request("POST", "/v1/tasks?wait=60", task)), 4, 5

@@ -12,8 +12,8 @@ from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_s
 from harness.samples import wave
 from harness.servers import Api
 from kshot.models.artifacts.initialization import Initialization
-from kshot.models.data.sampling.distributions import material_of
-from kshot.models.data.sampling.samplers import Shape, Turned
+from kshot.models.data.sampling.distributions import distribution_of
+from kshot.models.data.sampling.samplers import EpisodeSpec, RotatedSampler
 from kshot.models.data.synthetic.families import FAMILIES
 from kshot.models.evaluation import scoring
 from kshot.models.progress import silent
@@ -37,7 +37,7 @@ SHAPES = [(5, 1), (5, 5), (20, 1), (20, 5)]
 
 def sinusoid_errors(start: Initialization, family: str, steps: int | None = None) -> list[str]:
     method = scoring.adapted(start, steps)
-    tasks = [scoring.draw(FAMILIES[family], Shape(1, k, 100), 1000, 1) for k in (5, 10, 20)]
+    tasks = [scoring.draw(FAMILIES[family], EpisodeSpec(1, k, 100), 1000, 1) for k in (5, 10, 20)]
     return [mean(scoring.results(method, each), 2) for each in tasks]
 
 
@@ -84,15 +84,15 @@ def omniglot_rows(space: Workspace, episodes: int) -> Iterator[list[object]]:
         )
         for name, options in OMNIGLOT.items()
     ]
-    material = material_of(space.dataset("omniglot"), 0, TEST_CHARACTERS)
+    distribution = distribution_of(space.dataset("omniglot"), 0, TEST_CHARACTERS)
     for start in starts:
         source, cells = (
-            Turned(material.encoded(start, space.cache, silent).source(start, "test")),
+            RotatedSampler(distribution.encoded(start, space.cache, silent).sampler(start, "test")),
             [],
         )
         for ways, shots in SHAPES:
             tasks = scoring.draw(
-                source, Shape(ways, shots, shots), episodes * 5 // (ways * shots), 1
+                source, EpisodeSpec(ways, shots, shots), episodes * 5 // (ways * shots), 1
             )
             both = [scoring.results(scoring.adapted(start, None, t), tasks) for t in (True, False)]
             cells.append(" / ".join(map(mean, both)))
@@ -105,9 +105,9 @@ def omniglot_rows(space: Workspace, episodes: int) -> Iterator[list[object]]:
 
 
 def served_rows(space: Workspace, api: Api, episodes: int) -> Iterator[list[object]]:
-    """On the original pictures of the test characters, with 5 queries for each."""
+    """On the original images of the test characters, with 5 queries for each."""
     dataset, rng = space.dataset("omniglot"), np.random.default_rng(1)
-    (rows,) = material_of(dataset, 0, TEST_CHARACTERS).split.test
+    (rows,) = distribution_of(dataset, 0, TEST_CHARACTERS).split.test
     labels = np.array(dataset.labels)[rows]
     classes = [rows[labels == label] for label in np.unique(labels)]
 

@@ -23,7 +23,7 @@ from transformers import AutoModel, AutoTokenizer
 from kshot.models.devices import has_bfloat16
 from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER
 
-TEXT_BATCH, PICTURE_BATCH = 32, 8
+TEXT_BATCH, IMAGE_BATCH = 32, 8
 DTYPE = torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32
 ATTENTION = "eager" if torch.bfloat16 == DTYPE else "sdpa"
 MEAN, SPREAD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
@@ -45,15 +45,15 @@ warnings.simplefilter("ignore")
 
 
 def pixels(inputs: list[dict]) -> list[np.ndarray]:
-    pictures = (Image.open(io.BytesIO(base64.b64decode(each["image"]))) for each in inputs)
-    return [np.asarray(ImageOps.fit(picture.convert("RGB"), (224, 224))) for picture in pictures]
+    images = (Image.open(io.BytesIO(base64.b64decode(each["image"]))) for each in inputs)
+    return [np.asarray(ImageOps.fit(image.convert("RGB"), (224, 224))) for image in images]
 
 
 @torch.inference_mode()
 def embed(items: list[Any]) -> np.ndarray:
     """Sorted by length and in batches, as sentence-transformers does it."""
     order, parts = np.argsort([-len(item) for item in items]), []
-    size = TEXT_BATCH if isinstance(items[0], str) else PICTURE_BATCH
+    size = TEXT_BATCH if isinstance(items[0], str) else IMAGE_BATCH
     for start in range(0, len(items), size):
         batch = [items[index] for index in order[start : start + size]]
         if isinstance(batch[0], str):

@@ -61,7 +61,7 @@ def cases(space: Workspace) -> dict[str, Callable[[int], tuple[list[dict], list[
         ]
         return [each | {"label": row % 2} for row, each in enumerate(long[:3])], long[3:]
 
-    def pictures(n: int) -> tuple[list[dict], list[dict]]:
+    def images(n: int) -> tuple[list[dict], list[dict]]:
         size = (round(4000 * (n / 10) ** 0.5), round(3000 * (n / 10) ** 0.5))
         files = [as_input(saved(photo.resize(size), "JPEG", quality=90)) for photo in photos]
         return [each | {"label": row % 2} for row, each in enumerate(files[:5])], files[5:]
@@ -70,7 +70,7 @@ def cases(space: Workspace) -> dict[str, Callable[[int], tuple[list[dict], list[
         "10,000 texts, 1,000 classes, 1,000 queries": texts,
         "10,000 rows with targets, 1,000 queries": rows,
         "3 texts of 100,000 characters, 1 query": documents,
-        "5 photos of 12 megapixels, 1 query": pictures,
+        "5 photos of 12 megapixels, 1 query": images,
     }
 
 

@@ -20,7 +20,7 @@ from benchmarks.workspace import DataFolder, Workspace, load_shipped
 from harness.samples import history
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.reading.dataset import Dataset, read_dataset
-from kshot.models.data.sampling.distributions import Stored, unseen_material
+from kshot.models.data.sampling.distributions import DatasetDistribution, unseen_distribution
 from kshot.models.data.sampling.splits import by_task
 from kshot.models.examples import Example
 from kshot.models.inference.adaptation import Task, adapt
@@ -102,19 +102,19 @@ def history_row(path: Path) -> list[object]:
         start = Workspace(path.parent, Path(folder)).trained("history", path)
         seconds = time.monotonic() - started
     dataset = read_dataset(path)
-    material = unseen_material(start, dataset, None)
-    assert isinstance(material, Stored)
+    distribution = unseen_distribution(start, dataset, None)
+    assert isinstance(distribution, DatasetDistribution)
     x, y, past = (
         matrix(dataset),
         np.array(dataset.targets),
-        material.split.train + material.split.validation,
+        distribution.split.train + distribution.split.validation,
     )
     rows = np.concatenate(past)
     pooled = make_pipeline(StandardScaler(), RidgeCV(PENALTIES)).fit(x[rows], y[rows]).predict(x)
     residuals = [(y - pooled)[task] for task in past]
     shrinkage = np.mean([r.var() for r in residuals]) / np.var([r.mean() for r in residuals])
     rng, errors, general = np.random.default_rng(1), [], load_shipped("tabular")
-    for task in material.split.test * 20:
+    for task in distribution.split.test * 20:
         own, rest = np.split(rng.permutation(task), [10])
         sent, asked = ([dataset.inputs[row] for row in part] for part in (own, rest))
         guesses = (

@@ -12,7 +12,7 @@ from benchmarks.workspace import OUT_OF_SCOPE, WORK, DataFolder, WorkFolder, Wor
 from kshot.models.artifacts.initialization import CPU
 from kshot.models.data.reading.dataset import read_dataset
 from kshot.models.data.sampling.encoding import encode_dataset, encode_inputs
-from kshot.models.data.sampling.samplers import Pool, Shape
+from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSpec
 from kshot.models.evaluation import scoring
 from kshot.models.inference.adapted_model import UNKNOWN_THRESHOLD
 
@@ -44,7 +44,9 @@ def row(
     for _ in range(count):
         inside = np.isin(data.y, rng.permutation(int(data.y.max()) + 1)[:ways])
         ((support, query),) = (
-            Pool(data, [np.flatnonzero(inside)]).sample(rng, Shape(ways, shots, 20), 1).tasks()
+            DatasetSampler(data, [np.flatnonzero(inside)])
+            .sample(rng, EpisodeSpec(ways, shots, 20), 1)
+            .tasks()
         )
         x = torch.cat([query.x, strangers[~inside] if others.startswith("its") else strangers])
         outside = np.arange(len(x)) >= len(query.x)

@@ -33,9 +33,9 @@ def wave(seed, shots=10, queries=20):
     return support, [{"features": [a]} for a in x[shots:]], y[shots:]
 
 
-def saved(picture, format="PNG", **options):
+def saved(image, format="PNG", **options):
     content = io.BytesIO()
-    picture.save(content, format, **options)
+    image.save(content, format, **options)
     return content.getvalue()
 
 
@@ -47,10 +47,10 @@ def character(name, hand):
     """The made-up character `name`, as `hand` draws it. Both are integers."""
     strokes = np.random.default_rng(name).uniform(15, 90, (3, 3, 2))
     strokes += np.random.default_rng([name, hand]).normal(0, 1.5, strokes.shape)
-    picture = Image.new("1", (105, 105), 1)
+    image = Image.new("1", (105, 105), 1)
     for stroke in strokes:
-        ImageDraw.Draw(picture).line(stroke.flatten().tolist(), 0, 3)
-    return saved(picture)
+        ImageDraw.Draw(image).line(stroke.flatten().tolist(), 0, 3)
+    return saved(image)
 
 
 def characters(shots, hand=0):
@@ -69,8 +69,8 @@ def inputs_of(examples):
 def shape(kind, seed, size=(96, 96)):
     """A red disc, a blue box or a green cross on white."""
     left, top, side = np.random.default_rng(seed).integers([5, 5, 45], [25, 25, 65]).tolist()
-    picture, box = Image.new("RGB", size, "white"), (left, top, left + side, top + side)
-    pen = ImageDraw.Draw(picture)
+    image, box = Image.new("RGB", size, "white"), (left, top, left + side, top + side)
+    pen = ImageDraw.Draw(image)
     if kind == "disc":
         pen.ellipse(box, "red")
     elif kind == "box":
@@ -78,7 +78,7 @@ def shape(kind, seed, size=(96, 96)):
     else:
         pen.line(box, "green", 8)
         pen.line((box[0], box[3], box[2], box[1]), "green", 8)
-    return picture
+    return image
 
 
 def shapes(shots=2):

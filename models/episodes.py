@@ -16,7 +16,7 @@ class Support(NamedTuple):
     """[n, ...] encoded inputs."""
     y: Tensor
     """[n, N] one-hot labels, or [n, 1] targets. Padding rows and classes are zero."""
-    present: Tensor
+    mask: Tensor
     """[n] 1 for an example, 0 for padding."""
     classes: Tensor
     """[N] each class's number among the initialization's known labels, or 0."""
@@ -41,8 +41,8 @@ class Support(NamedTuple):
 
     @property
     def unpadded(self) -> bool:
-        """Known from how `of` lays `present` out, since `vmap` allows no branch on a value."""
-        return self.present.stride(-1) == 0
+        """Known from how `of` lays `mask` out, since `vmap` allows no branch on a value."""
+        return self.mask.stride(-1) == 0
 
     def to(self, device: torch.device) -> "Support":
         return Support(*(part.to(device) for part in self))
@@ -51,17 +51,17 @@ class Support(NamedTuple):
         return Support(*(part[index] for part in self))
 
     def rows(self, index: Tensor | slice) -> "Support":
-        return self._replace(x=self.x[index], y=self.y[index], present=self.present[index])
+        return self._replace(x=self.x[index], y=self.y[index], mask=self.mask[index])
 
     def minibatch(self, step: int, size: int) -> "Support":
         """Each step takes the next rows, round and round."""
         count = len(self.y)
         return self.rows((step * size + torch.arange(min(size, count))) % count)
 
-    def shares(self) -> Tensor:
+    def sample_weights(self) -> Tensor:
         """[n] each example's share of its class, so that all classes weigh the same."""
         if self.regression:
-            return self.present / self.present.sum()
+            return self.mask / self.mask.sum()
         return (self.y / self.y.sum(0).clamp(min=1)).sum(1)
 
     def loss(self, outputs: Tensor) -> Tensor:
@@ -73,11 +73,13 @@ class Support(NamedTuple):
             losses = (outputs - self.y).square()
         else:
             losses = -self.y * outputs.log_softmax(-1)
-        return (losses.sum(-1) * self.shares()).sum()
+        return (losses.sum(-1) * self.sample_weights()).sum()
 
-    def surprise(self, values: Tensor, stddev: Tensor) -> Tensor:
+    def gaussian_nll(self, values: Tensor, stddev: Tensor) -> Tensor:
         """The targets' mean negative log-likelihood under Gaussians, less its constant."""
-        return (((values - self.y)[:, 0] / stddev).square() / 2 + stddev.log()) @ self.shares()
+        return (
+            ((values - self.y)[:, 0] / stddev).square() / 2 + stddev.log()
+        ) @ self.sample_weights()
 
 
 class Episode(NamedTuple):
@@ -113,7 +115,7 @@ def joined(batches: Sequence[Tensor]) -> Tensor:
     return pad([row for batch in batches for row in batch])
 
 
-def widened(x: Tensor) -> Tensor:
+def upcast(x: Tensor) -> Tensor:
     """Embeddings from the precision that they are stored in. Pixels and token IDs stay whole."""
     return x.float() if x.is_floating_point() else x
 

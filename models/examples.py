@@ -20,7 +20,7 @@ Answer = Literal["label", "target"]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_WARNINGS = 20
+MAX_WARNINGS = 20
 
 
 def kind_of(value: Input) -> Kind:
@@ -118,4 +118,4 @@ def support_warnings(examples: Sequence[tuple[str, str, Label]]) -> list[str]:
         for by_label in places.values()
         if len(by_label) > 1
     ]
-    return warnings[:MOST_WARNINGS]
+    return warnings[:MAX_WARNINGS]

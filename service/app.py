@@ -9,13 +9,13 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.concurrency import run_in_threadpool
 
 from kshot.runtime.dispatch import DispatcherFactory
-from kshot.runtime.registry import Catalog, open_database
+from kshot.runtime.registry import ModelRegistry, open_database
 from kshot.runtime.settings import Settings
 from kshot.service.http import problems
 from kshot.service.http.access import Access
 from kshot.service.http.admission import Admission
 from kshot.service.http.context import Service
-from kshot.service.http.lookups import Lookups
+from kshot.service.http.reader import BatchedReader
 from kshot.service.http.tracing import Tracing
 from kshot.service.http.waiting import Waiters
 from kshot.service.inference.model_cache import ModelCache
@@ -29,7 +29,7 @@ from kshot.service.routes import (
     tasks,
     trainings,
 )
-from kshot.service.tasks.editing import Editor
+from kshot.service.tasks.editing import TaskService
 
 
 def create_app(
@@ -37,23 +37,23 @@ def create_app(
 ) -> FastAPI:
     """`host` is the address that the app will be served on."""
     database = open_database(settings)
-    catalog = Catalog(settings, database)
-    catalog.preload()
+    registry = ModelRegistry(settings, database)
+    registry.preload()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        waiters, lookups = Waiters(settings.max_wait_seconds), Lookups(database)
-        predictor = Predictor(ModelCache(catalog))
-        delivery = create_dispatcher(catalog, waiters.wake)
-        await run_in_threadpool(delivery.start)
-        guards = Access(settings, host, lookups), Admission(settings)
-        editor = Editor(catalog, delivery.ring)
+        waiters, reader = Waiters(settings.max_wait_seconds), BatchedReader(database)
+        predictor = Predictor(ModelCache(registry))
+        dispatcher = create_dispatcher(registry, waiters.wake)
+        await run_in_threadpool(dispatcher.start)
+        guards = Access(settings, host, reader), Admission(settings)
+        task_service = TaskService(registry, dispatcher.notify)
         app.state.service = Service(
-            settings, database, lookups, *guards, editor, predictor, waiters
+            settings, database, reader, *guards, task_service, predictor, waiters
         )
         yield
         predictor.models.stop()
-        for part in (delivery, predictor, lookups):
+        for part in (dispatcher, predictor, reader):
             await run_in_threadpool(part.stop)
         database.engine.dispose()
 

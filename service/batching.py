@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from kshot.runtime.process import dismiss_threads
+from kshot.runtime.process import release_omp_threads
 
 Item = TypeVar("Item")
 IDLE_SECONDS = 0.1
@@ -64,7 +64,7 @@ class Batcher(Generic[Item]):
         batch, weight = [], 0.0
         with self._changed:
             if not self._changed.wait_for(self._has_news, IDLE_SECONDS):
-                dismiss_threads()
+                release_omp_threads()
                 self._changed.wait_for(self._has_news)
             while self._linger and self._count() < self._crowd and self._changed.wait(self._linger):
                 pass

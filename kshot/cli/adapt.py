@@ -25,7 +25,7 @@ def adapt(
 ) -> None:
     """Make a task on a running service. Prints a summary, or the task as JSON when piped."""
     from kshot.cli.client import Client, as_json, with_places
-    from kshot.cli.terminal import errors, harmless, progress_bar
+    from kshot.cli.terminal import errors, progress_bar, sanitize
     from kshot.models.data.reading.dataset import ColumnNames, read_dataset
 
     names = ColumnNames(
@@ -43,7 +43,7 @@ def adapt(
     if task["status"] == "failed":
         raise KshotError(f"the task {task['id']} failed: {task['error']}")
     for warning in task["warnings"]:
-        errors.print(harmless(f"warning: {with_places(warning, dataset.places)}"))
+        errors.print(sanitize(f"warning: {with_places(warning, dataset.places)}"))
     if sys.stdout.isatty():
         summarise(task)
     else:

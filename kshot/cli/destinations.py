@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 
 from kshot.models.artifacts.initialization import Initialization
-from kshot.models.training.checkpoints import Files
+from kshot.models.training.checkpoints import FileCheckpointStore
 
 
-class FileShelf:
+class FileDestination:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
-        self.checkpoints = Files(path)
+        self.checkpoints = FileCheckpointStore(path)
 
     def put(self, content: bytes) -> None:
         self.path.write_bytes(content)
@@ -24,7 +24,7 @@ class FileShelf:
         return f"written to {self.path}"
 
 
-class StoreShelf:
+class StoreDestination:
     def __init__(self, data_dir: Path | None, tenant: str | None, name: str) -> None:
         from kshot.cli.storage import open_store
         from kshot.store import tenants
@@ -34,7 +34,7 @@ class StoreShelf:
         if tenant is not None:
             with self.database.write() as connection:
                 tenants.ensure(connection, tenant)
-        self.checkpoints = Files(self.settings.data_dir / f"{tenant or ''}@{name}")
+        self.checkpoints = FileCheckpointStore(self.settings.data_dir / f"{tenant or ''}@{name}")
 
     def put(self, content: bytes) -> None:
         from kshot.runtime.registry import register

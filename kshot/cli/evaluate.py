@@ -48,8 +48,8 @@ def evaluate(
     from kshot.cli.destinations import find_initialization
     from kshot.cli.terminal import progress_bar, show_table
     from kshot.models.data.reading.dataset import ColumnNames
-    from kshot.models.data.sampling.distributions import unseen_material
-    from kshot.models.data.sampling.samplers import Shape
+    from kshot.models.data.sampling.distributions import unseen_distribution
+    from kshot.models.data.sampling.samplers import EpisodeSpec
     from kshot.models.devices import pick_device
     from kshot.models.evaluation.sweep import stages, survey
 
@@ -57,17 +57,26 @@ def evaluate(
         text_column, image_column, label_column, target_column, task_column,
         group=group_column, ignored=ignore_column or (),
     )  # fmt: skip
-    start = find_initialization(name, data_dir, tenant, pick_device(device))
-    methods = stages(start, steps or (), transductive)
-    regression = start.card.answers == ["target"]
+    initialization = find_initialization(name, data_dir, tenant, pick_device(device))
+    methods = stages(initialization, steps or (), transductive)
+    regression = initialization.card.answers == ["target"]
     sizes = sorted(shots or ([5, 10, 20] if regression else [1, 5]))
-    shapes = [Shape(ways, size, queries or (100 if regression else 15)) for size in sizes]
+    shapes = [EpisodeSpec(ways, size, queries or (100 if regression else 15)) for size in sizes]
     with progress_bar() as progress:
-        material = unseen_material(start, read_data(data, columns, skip_label), hold_out)
-        material = material.encoded(start, cache, progress)
-        source, counts = material.source(start, "test"), (episodes, ceiling_episodes)
+        distribution = unseen_distribution(
+            initialization, read_data(data, columns, skip_label), hold_out
+        )
+        distribution = distribution.encoded(initialization, cache, progress)
+        source, counts = distribution.sampler(initialization, "test"), (episodes, ceiling_episodes)
         found = survey(
-            start, source, material.scale.spread, shapes, methods, counts, seed, progress
+            initialization,
+            source,
+            distribution.scale.spread,
+            shapes,
+            methods,
+            counts,
+            seed,
+            progress,
         )
     ceiling = {"ceiling": found.ceiling} if found.ceiling else {}
     rows = [[size, *row.values(), *ceiling.values()] for size, row in found.scores.items()]
@@ -75,4 +84,4 @@ def evaluate(
     if plot:
         from kshot.models.evaluation import plots
 
-        plots.plot(found, start, material.scale, plot)
+        plots.plot(found, initialization, distribution.scale, plot)

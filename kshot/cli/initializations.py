@@ -61,11 +61,11 @@ def fetch(
     from kshot.cli.destinations import find_initialization
     from kshot.models.artifacts.initialization import CPU
     from kshot.models.encoders import pretrained
-    from kshot.models.encoders.preprocess_only import Deferred
+    from kshot.models.encoders.preprocess_only import PreprocessOnly
 
     for name in names or ["text", "image"]:
         encoder = find_initialization(name, data_dir, tenant, CPU).encoder
-        encoder = encoder.inner if isinstance(encoder, Deferred) else encoder
+        encoder = encoder.inner if isinstance(encoder, PreprocessOnly) else encoder
         if isinstance(encoder, pretrained.PretrainedEncoder):
             print(f"{name}: {pretrained.fetch(encoder.model, encoder.revision)}")
         else:

@@ -21,7 +21,7 @@ Url = Annotated[str, typer.Option(envvar="KSHOT_URL", help="Where the service is
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 
 TextColumn = Annotated[str, column("Holds the texts.")]
-ImageColumn = Annotated[str, column("Holds the pictures, or their paths.")]
+ImageColumn = Annotated[str, column("Holds the images, or their paths.")]
 LabelColumn = Annotated[str, column("Holds the classes.")]
 TargetColumn = Annotated[str, column("Holds the numbers to predict.")]
 TaskColumn = Annotated[str, column("Says which task a row belongs to.")]

@@ -19,8 +19,8 @@ Record = dict[str, Any]
 Ask = Callable[[Sequence[Input], Sequence[str]], list[Record]]
 """From inputs and their places to predictions."""
 
-MOST_QUERIES = 256
-MOST_BYTES = 2**25
+MAX_QUERIES = 256
+MAX_BYTES = 2**25
 SHOWN = ("id", "input", "label", "confidence", "unknown", "value", "stddev")
 
 
@@ -72,14 +72,14 @@ def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[
 def chunks(inputs: Sequence[Input]) -> Iterator[slice]:
     start = size = 0
     for index, value in enumerate(inputs):
-        if index > start and (index - start == MOST_QUERIES or size + len(value) > MOST_BYTES):
+        if index > start and (index - start == MAX_QUERIES or size + len(value) > MAX_BYTES):
             yield slice(start, index)
             start, size = index, 0
         size += len(value)
     yield slice(start, None)
 
 
-def inert(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell
@@ -93,14 +93,14 @@ def write(records: Sequence[Record], form: Format) -> None:
     if form == Format.jsonl:
         sys.stdout.writelines(json.dumps(record) + "\n" for record in records)
     elif form == Format.csv:
-        csv.writer(sys.stdout).writerows([header, *(map(inert, row) for row in rows)])
+        csv.writer(sys.stdout).writerows([header, *(map(escape_formula, row) for row in rows)])
     else:
         show_table(header, ([f"{c:.4g}" if isinstance(c, float) else c for c in r] for r in rows))
 
 
 def predict(
     task: Annotated[str, typer.Argument(help="A task's ID, or an exported file.")],
-    data: Annotated[Path, typer.Argument(help="A table, a folder, or one picture.")],
+    data: Annotated[Path, typer.Argument(help="A table, a folder, or one image.")],
     format: Annotated[
         Format | None, typer.Option(help="By default a table, or jsonl if piped.")
     ] = None,
@@ -111,7 +111,7 @@ def predict(
     ignore_column: options.Ignored = None,
     device: options.Device = "auto",
 ) -> None:
-    """Predict for every row or picture, from a running service or from an exported task."""
+    """Predict for every row or image, from a running service or from an exported task."""
     from kshot.cli.terminal import progress_bar
     from kshot.models.data.reading.dataset import ColumnNames, read_dataset
 

@@ -19,12 +19,14 @@ def serve(
     from kshot.cli.storage import explained, read_settings
     from kshot.runtime import logs
     from kshot.service.server import Server
-    from kshot.worker.dispatch.dispatchers import Embedded, ThroughCelery
+    from kshot.worker.dispatch.dispatchers import CeleryDispatcher, EmbeddedDispatcher
 
     settings = read_settings(data_dir)
     logs.configure(settings.log_level)
     with explained():
-        server = Server(settings, ThroughCelery if settings.redis_url else Embedded, host, port)
+        server = Server(
+            settings, CeleryDispatcher if settings.redis_url else EmbeddedDispatcher, host, port
+        )
     server.run()
 
 

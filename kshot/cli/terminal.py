@@ -13,7 +13,7 @@ LOG_SECONDS = 30
 errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
-def harmless(value: object) -> Text:
+def sanitize(value: object) -> Text:
     """Users' text with no markup and no control characters."""
     return Text("".join(c if c.isprintable() else " " for c in str(value)))
 
@@ -21,12 +21,12 @@ def harmless(value: object) -> Text:
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(harmless, row))
+        table.add_row(*map(sanitize, row))
     console = Console()
     if not console.is_terminal:
         console.width = 200
     if title:
-        console.print(harmless(title), style="bold")
+        console.print(sanitize(title), style="bold")
     console.print(table)
 
 

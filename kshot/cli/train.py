@@ -101,18 +101,18 @@ def train(
     cache: options.Cache = None,
 ) -> None:
     """Meta-train an initialization. After an interrupt, the same command resumes."""
-    from kshot.cli.destinations import FileShelf, StoreShelf, find_initialization
+    from kshot.cli.destinations import FileDestination, StoreDestination, find_initialization
     from kshot.cli.terminal import progress_bar, show_table
     from kshot.models.artifacts.initialization import version_of
     from kshot.models.artifacts.names import check_name
     from kshot.models.data.reading.dataset import ColumnNames
     from kshot.models.devices import pick_device
     from kshot.models.evaluation.scoring import Score
-    from kshot.models.training.options import Choices
-    from kshot.models.training.pipeline import Teaching
+    from kshot.models.training.options import TrainOptions
+    from kshot.models.training.pipeline import TrainingPipeline
 
     check_name(name)
-    choices = Choices(
+    choices = TrainOptions(
         learner=learner, network=network, encoder=encoder, inner_steps=inner_steps,
         step_size=step_size, minibatch=minibatch, test_steps=test_steps, steps=steps, tasks=tasks,
         ways=ways or None, shots=shots or None, queries=queries, rate=rate, patience=patience,
@@ -124,19 +124,25 @@ def train(
         group=group_column, ignored=ignore_column or (),
     )  # fmt: skip
     processor = pick_device(device)
-    shelf = FileShelf(out) if out else StoreShelf(data_dir, None if shared else tenant, name)
-    start = find_initialization(base, data_dir, tenant, processor) if base else None
+    destination = (
+        FileDestination(out)
+        if out
+        else StoreDestination(data_dir, None if shared else tenant, name)
+    )
+    initialization = find_initialization(base, data_dir, tenant, processor) if base else None
     with progress_bar() as progress:
         parts = [read_data(part, columns, skip_label) for part in data]
-        teaching = Teaching(name, parts, choices, processor, start, cache).with_default_base()
-        trained = teaching.run(
-            shelf.checkpoints, progress, {"command": command_line(), "credit": credit}
+        pipeline = TrainingPipeline(
+            name, parts, choices, processor, initialization, cache
+        ).with_default_base()
+        trained = pipeline.run(
+            destination.checkpoints, progress, {"command": command_line(), "credit": credit}
         )
     content, scores = trained.to_bytes(), trained.card.scores
-    shelf.put(content)
-    shelf.checkpoints.clear()
+    destination.put(content)
+    destination.checkpoints.clear()
     how = f"{trained.card.learner['name']}, {trained.card.network['name']}"
     size = (f"{scores['ways']}-way " if "ways" in scores else "") + f"{scores['shots']}-shot"
     rows = [(method, Score(**value)) for method, value in scores["methods"].items()]
     show_table(["", scores["measure"]], rows, f"On held-out {size} tasks")
-    print(f"{name}@{version_of(content)} ({how}) is {shelf}")
+    print(f"{name}@{version_of(content)} ({how}) is {destination}")

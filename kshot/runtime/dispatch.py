@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kshot.runtime.events import Listener
-from kshot.runtime.registry import Catalog
+from kshot.runtime.registry import ModelRegistry
 
 
 class Dispatcher(Protocol):
@@ -14,8 +14,8 @@ class Dispatcher(Protocol):
 
     def stop(self) -> None: ...
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         """Say that a job has been queued. This never blocks and never fails."""
 
 
-DispatcherFactory = Callable[[Catalog, Listener], Dispatcher]
+DispatcherFactory = Callable[[ModelRegistry, Listener], Dispatcher]

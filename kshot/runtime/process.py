@@ -8,7 +8,7 @@ SOFT_PAUSE = 1
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 
 
-def dismiss_threads() -> None:
+def release_omp_threads() -> None:
     """End the OpenMP threads that the calling thread has, until it next needs them.
 
     Each thread that computes gets its own. Once there are more of them than cores, even idle

@@ -9,14 +9,14 @@ from kshot.models.artifacts.initialization import Initialization, shipped, versi
 from kshot.models.artifacts.names import check_name
 from kshot.models.devices import pick_device
 from kshot.models.encoders import pretrained
-from kshot.runtime.process import dismiss_threads, keep_freed_memory
+from kshot.runtime.process import keep_freed_memory, release_omp_threads
 from kshot.runtime.settings import Settings
 from kshot.store import initializations
 from kshot.store.database import Database
 from kshot.store.initializations import Naming
 from kshot.store.tables import DEFAULT_TENANT
 
-MOST_LOADED = 64
+MAX_LOADED = 64
 
 
 def register(
@@ -39,14 +39,14 @@ def open_database(settings: Settings) -> Database:
     return database
 
 
-class Catalog:
+class ModelRegistry:
     """One process's loaded initializations."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
         self.database = database
         self.device = pick_device(settings.device)
-        self._loaded: LRUCache[int, Initialization] = LRUCache(MOST_LOADED)
+        self._loaded: LRUCache[int, Initialization] = LRUCache(MAX_LOADED)
         self._lock = threading.Lock()
         keep_freed_memory()
         pretrained.use_folder(settings.encoder_dir)
@@ -71,4 +71,4 @@ class Catalog:
     def preload(self) -> None:
         for name in self.settings.preload.replace(",", " ").split():
             self.load(self.find(DEFAULT_TENANT, name)).encoder.load(self.device)
-        dismiss_threads()
+        release_omp_threads()

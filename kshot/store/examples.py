@@ -30,7 +30,7 @@ OF_VERSION = (
     .where(tasks.c.pk == sa.bindparam("task"), tasks.c.version == sa.bindparam("version"))
     .order_by(table.c.pk)
 )
-MOST_LISTED_BYTES = 2**25
+MAX_LISTED_BYTES = 2**25
 INSERT = table.insert()
 
 
@@ -69,7 +69,7 @@ def fitting(connection: sa.Connection, task_pk: int, after: int, limit: int) -> 
     """How many of the next `limit` fit on a page."""
     query = sa.select(sa.func.length(table.c.content)).order_by(table.c.pk).limit(limit)
     sizes = connection.scalars(query.where(table.c.task_pk == task_pk, table.c.pk > after))
-    return max(1, sum(total <= MOST_LISTED_BYTES for total in accumulate(sizes)))
+    return max(1, sum(total <= MAX_LISTED_BYTES for total in accumulate(sizes)))
 
 
 def of_version(

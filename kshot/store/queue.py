@@ -15,11 +15,11 @@ from kshot.store.database import Row
 from kshot.store.fairness import WAITING, next_turn
 from kshot.store.tables import tasks
 
-MOST_TASKS = 64
-MOST_CRASHES = 3
-MOST_RESTARTS = 20
+MAX_TASKS = 64
+MAX_CRASHES = 3
+MAX_RESTARTS = 20
 
-NEXT = sa.select(tasks).where(WAITING).order_by(tasks.c.turn).limit(MOST_TASKS)
+NEXT = sa.select(tasks).where(WAITING).order_by(tasks.c.turn).limit(MAX_TASKS)
 NEXT = NEXT.with_for_update(skip_locked=True)
 QUICK = NEXT.where(tasks.c.effort <= sa.bindparam("effort"), ~tasks.c.alone)
 CLAIMED = tasks.update().where(tasks.c.pk.in_(sa.bindparam("pks", expanding=True)))
@@ -113,7 +113,7 @@ def take_back(
     for task in lost:
         crashes = task.crashes + (crashed and task.alone)
         restarts = task.restarts + (not crashed)
-        if crashes >= MOST_CRASHES or restarts >= MOST_RESTARTS:
+        if crashes >= MAX_CRASHES or restarts >= MAX_RESTARTS:
             error = f"the worker died or ran out of time on this task {crashes + restarts} times"
             settle(connection, task.pk, task.lease, "failed", {"error": error})
             continue

@@ -11,7 +11,7 @@ from kshot.store.errors import BusyError, KeyReusedError, NotFoundError
 from kshot.store.fairness import next_turn
 from kshot.store.tables import initializations, requests, tasks
 
-MOST_EXPIRED = 200
+MAX_EXPIRED = 200
 
 DESCRIBED = sa.select(
     tasks, (initializations.c.name + "@" + initializations.c.version).label("initialization")
@@ -79,7 +79,7 @@ def update(connection: sa.Connection, pk: int, values: dict[str, Any]) -> None:
 
 
 def delete_expired(connection: sa.Connection) -> int:
-    expired = sa.select(tasks.c.pk).where(tasks.c.expires_at <= time.time()).limit(MOST_EXPIRED)
+    expired = sa.select(tasks.c.pk).where(tasks.c.expires_at <= time.time()).limit(MAX_EXPIRED)
     expired = expired.with_for_update(skip_locked=True)
     return connection.execute(tasks.delete().where(tasks.c.pk.in_(expired))).rowcount
 

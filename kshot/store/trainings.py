@@ -12,8 +12,8 @@ from kshot.store.errors import BusyError, NotFoundError
 from kshot.store.tables import checkpoints
 from kshot.store.tables import trainings as table
 
-MOST_UNFINISHED = 10
-MOST_ATTEMPTS = 5
+MAX_UNFINISHED = 10
+MAX_ATTEMPTS = 5
 """In a row, with no checkpoint between them."""
 
 UNFINISHED = table.c.status.in_(["queued", "running"])
@@ -22,8 +22,8 @@ UNFINISHED = table.c.status.in_(["queued", "running"])
 def create(connection: sa.Connection, tenant: str, request: dict[str, Any]) -> Row:
     hold(connection, "trainings", tenant)
     count = sa.select(sa.func.count()).where(table.c.tenant == tenant, UNFINISHED)
-    if connection.execute(count).scalar_one() >= MOST_UNFINISHED:
-        raise BusyError(f"{MOST_UNFINISHED} of your trainings are unfinished, which is the limit")
+    if connection.execute(count).scalar_one() >= MAX_UNFINISHED:
+        raise BusyError(f"{MAX_UNFINISHED} of your trainings are unfinished, which is the limit")
     row: dict[str, Any] = {
         "tenant": tenant,
         "id": uuid.uuid4().hex,
@@ -63,7 +63,7 @@ def claim(connection: sa.Connection, lease: str, seconds: float) -> Row | None:
     while row := connection.execute(due().with_for_update(skip_locked=True)).first():
         state = {"status": "running", "lease": lease, "attempts": row.attempts + 1}
         connection.execute(table.update().where(table.c.pk == row.pk), state)
-        if row.attempts < MOST_ATTEMPTS:
+        if row.attempts < MAX_ATTEMPTS:
             renew(connection, lease, seconds, row.report)
             return row
         settle(connection, lease, "failed", {"error": f"the training died {row.attempts} times"})

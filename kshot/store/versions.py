@@ -8,7 +8,7 @@ from kshot.store.database import Row
 from kshot.store.errors import GoneError, NotFoundError
 from kshot.store.tables import tasks, versions
 
-MOST_PARAMETERS = 5000
+MAX_PARAMETERS = 5000
 INSERT = versions.insert()
 WANTED = sa.func.coalesce(sa.bindparam("number", type_=sa.Integer), tasks.c.ready_version)
 SERVING = (
@@ -36,8 +36,8 @@ def serving(connection: sa.Connection, tenant: str, id: str, number: int | None)
 
 def existing(connection: sa.Connection, pks: Sequence[int]) -> set[int]:
     found: set[int] = set()
-    for start in range(0, len(pks), MOST_PARAMETERS):
-        among = versions.c.pk.in_(pks[start : start + MOST_PARAMETERS])
+    for start in range(0, len(pks), MAX_PARAMETERS):
+        among = versions.c.pk.in_(pks[start : start + MAX_PARAMETERS])
         found.update(connection.scalars(sa.select(versions.c.pk).where(among)))
     return found
 

@@ -34,18 +34,18 @@ class Encoder(ABC):
     def load(self, device: torch.device) -> None:  # noqa: B027 (most have nothing to load)
         """Fetch and load any weights now rather than on first use."""
 
-    def effort(self, size: int) -> float:
+    def cost(self, size: int) -> float:
         """Of encoding and adapting to an input of this length. A sentence takes 1."""
         return 0.25
 
-    def portions(self, sizes: Sequence[int], most: float) -> list[slice]:
+    def chunks(self, sizes: Sequence[int], most: float) -> list[slice]:
         """Runs of inputs with these lengths, each one input or at most this much effort."""
         starts, spent = [0], 0.0
-        for index, effort in enumerate(map(self.effort, sizes)):
-            if spent and spent + effort > most:
+        for index, cost in enumerate(map(self.cost, sizes)):
+            if spent and spent + cost > most:
                 starts.append(index)
                 spent = 0
-            spent += effort
+            spent += cost
         return list(map(slice, starts, [*starts[1:], len(sizes)]))
 
     def check(self, value: Input) -> None:

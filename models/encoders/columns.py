@@ -10,14 +10,14 @@ import numpy as np
 from kshot.models.errors import InputError
 from kshot.models.examples import Cell, Row
 
-MOST_CATEGORIES = 50
-MOST_DEVIATIONS = 1e6
-LARGEST_NUMBER = 1e100
+MAX_CATEGORIES = 50
+MAX_DEVIATIONS = 1e6
+MAX_NUMBER = 1e100
 
 
 def check_number(value: float, place: str) -> None:
-    if not abs(value) <= LARGEST_NUMBER:
-        raise InputError(f"must be a finite number within ±{LARGEST_NUMBER:g}", place)
+    if not abs(value) <= MAX_NUMBER:
+        raise InputError(f"must be a finite number within ±{MAX_NUMBER:g}", place)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Scale:
         return cls(float(array.mean()), float(array.std()) or 1.0)
 
     def apply(self, value: float) -> float:
-        return max(-MOST_DEVIATIONS, min(MOST_DEVIATIONS, (value - self.mean) / self.spread))
+        return max(-MAX_DEVIATIONS, min(MAX_DEVIATIONS, (value - self.mean) / self.spread))
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Column:
     def fit(cls, name: str, cells: Sequence[Cell]) -> "Column":
         numbers = [float(cell) for cell in cells if isinstance(cell, int | float)]
         counts = Counter(cell for cell in cells if isinstance(cell, str))
-        common = sorted(counts, key=lambda text: (-counts[text], text))[:MOST_CATEGORIES]
+        common = sorted(counts, key=lambda text: (-counts[text], text))[:MAX_CATEGORIES]
         nulls = [None] if None in cells else []
         return cls(name, Scale.fit(numbers) if numbers else None, (*common, *nulls))
 

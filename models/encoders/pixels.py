@@ -1,4 +1,4 @@
-"""The encoder of pictures for networks that are trained from scratch."""
+"""The encoder of images for networks that are trained from scratch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ class PixelEncoder(Encoder):
     name = "pixels"
     kind = "image"
 
-    def effort(self, size: int) -> float:
-        return (self.side / 40) ** 2 + size / image_files.BYTES_PER_EFFORT
+    def cost(self, size: int) -> float:
+        return (self.side / 40) ** 2 + size / image_files.BYTES_PER_COST
 
     def prepare(self, value: Input) -> NDArray[np.uint8]:
         return image_files.decode(cast(bytes, value), self.side, Image.Resampling.LANCZOS)

@@ -14,7 +14,7 @@ from kshot.models.examples import Input, Kind
 
 
 @dataclass(frozen=True)
-class Deferred(Encoder):
+class PreprocessOnly(Encoder):
     """Gives pixels, or token IDs padded with zeros."""
 
     inner: PretrainedEncoder
@@ -30,8 +30,8 @@ class Deferred(Encoder):
     def load(self, device: torch.device) -> None:
         self.inner.load(device)
 
-    def effort(self, size: int) -> float:
-        return self.inner.effort(size)
+    def cost(self, size: int) -> float:
+        return self.inner.cost(size)
 
     def check(self, value: Input) -> None:
         self.inner.check(value)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kshot.models.encoders.base import Encoder
-from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.hidden_states import HiddenStates
 from kshot.models.errors import EncoderUnavailableError
 
 FILES = ["*.json", "model*.safetensors", "*.txt", "*.model"]
@@ -105,17 +105,17 @@ class PretrainedEncoder(Encoder):
     def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
         """Rounded as they are stored, so that a stored embedding equals a fresh one."""
         layers = self.load(device).layers
-        flows = (flow.climb(layers) for flow in self.flows(self.raw(prepared, device), device))
+        flows = (flow.forward(layers) for flow in self.flows(self.raw(prepared, device), device))
         return self.gather(flows, len(prepared), self.parsed_views).half().cpu()
 
-    def gather(self, flows: Iterable[Flow], count: int, views: Sequence[View]) -> Tensor:
+    def gather(self, flows: Iterable[HiddenStates], count: int, views: Sequence[View]) -> Tensor:
         """[count, views, width] from flows that have passed the layers of those views."""
         sums = None
         for flow in flows:
             parts = self.parts(flow, views)
             # Padding is summed into a spare first row.
             sums = parts.new_zeros(count + 1, *parts.shape[1:]) if sums is None else sums
-            sums.index_add_(0, flow.owners.flatten() + 1, parts)
+            sums.index_add_(0, flow.sample_index.flatten() + 1, parts)
         assert sums is not None
         return F.normalize(sums[1:], dim=-1)
 
@@ -124,9 +124,9 @@ class PretrainedEncoder(Encoder):
         """Each input as the whole numbers that the model reads."""
 
     @abstractmethod
-    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[Flow]:
+    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
         """The inputs at the model's entrance, in passes of a size that suits the device."""
 
     @abstractmethod
-    def parts(self, flow: Flow, views: Sequence[View]) -> Tensor:
-        """[owners, views, width] what each of the flow's `owners` adds to its input's views."""
+    def parts(self, flow: HiddenStates, views: Sequence[View]) -> Tensor:
+        """Return [positions, views, width], what each position adds to its input's views."""

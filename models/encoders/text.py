@@ -13,8 +13,8 @@ from torch import Tensor
 
 from kshot.models.devices import fastest_dtype
 from kshot.models.encoders.forward.bert import Bert, is_plain_bert
-from kshot.models.encoders.forward.hidden_states import Flow
-from kshot.models.encoders.forward.packing import Pass, passes
+from kshot.models.encoders.forward.hidden_states import HiddenStates
+from kshot.models.encoders.forward.packing import PackedBatch, passes
 from kshot.models.encoders.pretrained import PretrainedEncoder, View
 from kshot.models.errors import InputError
 from kshot.models.examples import Input, Label
@@ -38,9 +38,9 @@ class AnyTextModel:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self.model = model.to(dtype)
 
-    def start(self, tokens: Pass, owners: Tensor) -> Flow:
-        output = self.model(tokens.ids, attention_mask=owners >= 0, output_hidden_states=True)
-        return Flow(dict(enumerate(output.hidden_states)), owners)
+    def start(self, tokens: PackedBatch, sample_index: Tensor) -> HiddenStates:
+        output = self.model(tokens.ids, attention_mask=sample_index >= 0, output_hidden_states=True)
+        return HiddenStates(dict(enumerate(output.hidden_states)), sample_index)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class TextEncoder(PretrainedEncoder):
         model.tokenizer, model.pad = tokenizer.backend_tokenizer, tokenizer.pad_token_id
         return model
 
-    def effort(self, size: int) -> float:
+    def cost(self, size: int) -> float:
         return max(1, size / 64)
 
     def prepare(self, value: Input) -> str:
@@ -80,16 +80,16 @@ class TextEncoder(PretrainedEncoder):
             for first in self.load(device).tokenizer.encode_batch_fast(list(prepared))
         ]
 
-    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[Flow]:
-        model, owners, windows = self.load(device), [], []
+    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
+        model, sample_index, windows = self.load(device), [], []
         for owner, padded in enumerate(raw):
             ids = (padded[padded > 0] - 1).tolist()
             for start in range(0, len(ids), self.window):
-                owners.append(owner)
+                sample_index.append(owner)
                 windows.append(ids[start : start + self.window])
-        owner_of = torch.tensor([*owners, -1], device=device)
+        owner_of = torch.tensor([*sample_index, -1], device=device)
         for tokens in passes(windows, model.pad, isinstance(model, Bert), device):
             yield model.start(tokens, owner_of[tokens.sequences])
 
-    def parts(self, flow: Flow, views: Sequence[View]) -> Tensor:
+    def parts(self, flow: HiddenStates, views: Sequence[View]) -> Tensor:
         return torch.stack([flow.states[layer].flatten(0, 1) for _, layer in views], 1).float()

@@ -1,4 +1,4 @@
-"""The encoder of pictures, on a pretrained vision transformer."""
+"""The encoder of images, on a pretrained vision transformer."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,14 @@ from torch import Tensor
 
 from kshot.models.devices import fastest_dtype
 from kshot.models.encoders.forward.dinov2 import Dinov2, is_plain_dinov2
-from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.hidden_states import HiddenStates
 from kshot.models.encoders.pretrained import PretrainedEncoder, View
 from kshot.models.examples import Input
 from kshot.models.modalities import image_files
 
-PICTURES_PER_PASS = {"cpu": 5, "cuda": 64}
+IMAGES_PER_PASS = {"cpu": 5, "cuda": 64}
 CENTRE_SPREAD = 0.3
-"""Of the Gaussian that weighs the patches, where the picture's edge is at 1."""
+"""Of the Gaussian that weighs the patches, where the image's edge is at 1."""
 
 
 def pool(pooling: str, tokens: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ def pool(pooling: str, tokens: Tensor) -> Tensor:
 
 
 def rows_in_passes(count: int, device: torch.device) -> Sequence[Tensor]:
-    passes = math.ceil(count / PICTURES_PER_PASS.get(device.type, 16))
+    passes = math.ceil(count / IMAGES_PER_PASS.get(device.type, 16))
     return torch.arange(count, device=device).tensor_split(passes)
 
 
@@ -82,8 +82,8 @@ class VisionEncoder(PretrainedEncoder):
     kind = "image"
     usual_views = (("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12))
 
-    def effort(self, size: int) -> float:
-        return 16 + size / image_files.BYTES_PER_EFFORT
+    def cost(self, size: int) -> float:
+        return 16 + size / image_files.BYTES_PER_COST
 
     def check(self, value: Input) -> None:
         image_files.check(cast(bytes, value))
@@ -99,15 +99,17 @@ class VisionEncoder(PretrainedEncoder):
     def raw(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[np.uint8]]:
         return prepared
 
-    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[Flow]:
+    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
         mean, spread = (
             255 * torch.tensor(part, device=device) for part in (self.mean, self.spread)
         )
         for rows in rows_in_passes(len(raw), device):
             pixels = torch.from_numpy(np.stack(raw[int(rows[0]) :][: len(rows)])).to(device)
-            yield Flow(self.load(device).states((pixels - mean).div_(spread)), rows[:, None])
+            yield HiddenStates(
+                self.load(device).states((pixels - mean).div_(spread)), rows[:, None]
+            )
 
-    def parts(self, flow: Flow, views: Sequence[View]) -> Tensor:
-        model = self.load(flow.owners.device)
+    def parts(self, flow: HiddenStates, views: Sequence[View]) -> Tensor:
+        model = self.load(flow.sample_index.device)
         tokens = {layer: model.tokens(flow.states[layer], layer) for layer in {n for _, n in views}}
         return torch.stack([pool(pooling, tokens[layer]) for pooling, layer in views], 1)

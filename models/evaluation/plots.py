@@ -1,4 +1,4 @@
-"""A survey as a picture."""
+"""A survey as an image."""
 
 from pathlib import Path
 
@@ -11,11 +11,11 @@ from kshot.models.encoders.columns import Scale
 from kshot.models.errors import KshotError
 from kshot.models.evaluation import scoring
 from kshot.models.evaluation.scoring import Score
-from kshot.models.evaluation.sweep import Survey
+from kshot.models.evaluation.sweep import EvaluationSweep
 
 
 def draw_scores(
-    axes: Axes, survey: Survey, lines: dict[str, dict[str, Score]], across: str
+    axes: Axes, survey: EvaluationSweep, lines: dict[str, dict[str, Score]], across: str
 ) -> None:
     for name, line in lines.items():
         means, intervals = [s.mean for s in line.values()], [s.interval for s in line.values()]
@@ -28,11 +28,16 @@ def draw_scores(
 
 
 @torch.no_grad()
-def draw_curve(axes: Axes, survey: Survey, start: Initialization, scale: Scale) -> None:
+def draw_curve(
+    axes: Axes, survey: EvaluationSweep, initialization: Initialization, scale: Scale
+) -> None:
     support, query = survey.sample
     known = torch.cat([support.x, query.x])
     x = torch.linspace(float(known.min()), float(known.max()), 200)[:, None]
-    methods = {"before": scoring.unadapted(start), "after": scoring.adapted(start)}
+    methods = {
+        "before": scoring.unadapted(initialization),
+        "after": scoring.adapted(initialization),
+    }
     for (when, method), style in zip(methods.items(), (":", "-"), strict=True):
         y = method(support, x).cpu() * scale.spread + scale.mean
         axes.plot(x, y, style, label=f"{when} adaptation")
@@ -41,7 +46,7 @@ def draw_curve(axes: Axes, survey: Survey, start: Initialization, scale: Scale) 
     axes.set(xlabel="input, as the model scales it", ylabel="target")
 
 
-def plot(survey: Survey, start: Initialization, scale: Scale, path: Path) -> None:
+def plot(survey: EvaluationSweep, initialization: Initialization, scale: Scale, path: Path) -> None:
     support = survey.sample.support
     has_curve = support.regression and support.x.shape[1:] == (1,)
     figure = Figure(figsize=(4.5 * (2 + has_curve), 4), layout="constrained")
@@ -53,10 +58,10 @@ def plot(survey: Survey, start: Initialization, scale: Scale, path: Path) -> Non
         panels[1], survey, {f"{k}-shot": row for k, row in survey.scores.items()}, "adaptation"
     )
     if has_curve:
-        draw_curve(panels[2], survey, start, scale)
+        draw_curve(panels[2], survey, initialization, scale)
     for axes in panels:
         axes.legend(frameon=False)
-    figure.suptitle(start.card.name)
+    figure.suptitle(initialization.card.name)
     try:
         figure.savefig(path)
     except ValueError as error:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kshot.models.artifacts.initialization import Initialization
-from kshot.models.data.sampling.samplers import Shape, Source
+from kshot.models.data.sampling.samplers import EpisodeSampler, EpisodeSpec
 from kshot.models.episodes import Episode, Support
 from kshot.models.errors import KshotError
 from kshot.models.learners.gradient.maml import MAML
@@ -37,7 +37,7 @@ class Score:
         return f"{self.mean:.4g} ± {self.interval:.2g}"
 
 
-def draw(source: Source, shape: Shape, count: int, seed: int = 0) -> list[Episode]:
+def draw(source: EpisodeSampler, shape: EpisodeSpec, count: int, seed: int = 0) -> list[Episode]:
     rng = np.random.default_rng(seed)
     return [source.sample(rng, shape, 1).tasks()[0] for _ in range(count)]
 
@@ -94,10 +94,10 @@ def converged(initialization: Initialization) -> Method:
 
     def method(support: Support, x: Tensor) -> Tensor:
         support = support.to(device)
-        start = learner.body(theta) | learner.adapt(theta, support)
+        initialization = learner.body(theta) | learner.adapt(theta, support)
         phi = {
             name: weight.clone().requires_grad_()
-            for name, weight in start.items()
+            for name, weight in initialization.items()
             if not name.startswith("statistics.")
         }
         optimizer = torch.optim.Adam(phi.values(), 0.003)

@@ -13,7 +13,7 @@ from kshot.models.data.sampling.encoding import fitted, name_texts
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Columns, Scale, check_number
 from kshot.models.encoders.rows import RowEncoder
-from kshot.models.episodes import Params, Support, pad, widened
+from kshot.models.episodes import Params, Support, pad, upcast
 from kshot.models.errors import InputError
 from kshot.models.examples import Example, Input, Label, digest_of, each, kind_of, sorted_labels
 from kshot.models.inference.adapted_model import AdaptedModel
@@ -31,9 +31,11 @@ class Task:
     """By the input's digest. Adapting encodes only those it lacks, and drops unused ones."""
 
 
-def check_examples(start: Initialization, examples: Sequence[Example], like: Example) -> None:
+def check_examples(
+    initialization: Initialization, examples: Sequence[Example], like: Example
+) -> None:
     """Raise the `InputError` that adapting would, had these examples joined `like`."""
-    card, encoder = start.card, start.encoder
+    card, encoder = initialization.card, initialization.encoder
     free_columns = isinstance(encoder, RowEncoder) and encoder.columns is None
 
     def check(example: Example) -> None:
@@ -55,7 +57,7 @@ def check_examples(start: Initialization, examples: Sequence[Example], like: Exa
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PreparedTask:
     """A task in the one form that neither the order of examples nor repeats can change."""
 
     task: Task
@@ -66,15 +68,15 @@ class Lesson:
     names: list[str]
 
     @classmethod
-    def of(cls, start: Initialization, task: Task) -> "Lesson":
+    def of(cls, initialization: Initialization, task: Task) -> "PreparedTask":
         unique = {(e.digest, str(e.label), e.target): e for e in reversed(task.examples)}
         examples = [unique[key] for key in sorted(unique)]
         labels = sorted_labels(e.label for e in examples if e.label is not None)
-        scale = Scale(**start.card.target_scale or {})
-        if not labels and not start.card.target_scale:
+        scale = Scale(**initialization.card.target_scale or {})
+        if not labels and not initialization.card.target_scale:
             scale = Scale.fit([e.target for e in examples if e.target is not None])
-        encoder = fitted(start.encoder, [example.input for example in examples])
-        names = name_texts(labels, task.descriptions) if start.card.kind == "text" else []
+        encoder = fitted(initialization.encoder, [example.input for example in examples])
+        names = name_texts(labels, task.descriptions) if initialization.card.kind == "text" else []
         return cls(task, examples, labels, encoder, scale, names)
 
     def missing(self) -> dict[str, Input]:
@@ -85,17 +87,17 @@ class Lesson:
             del self.task.embeddings[key]
         return {key: value for key, value in inputs.items() if key not in self.task.embeddings}
 
-    def support(self, start: Initialization) -> Support:
+    def support(self, initialization: Initialization) -> Support:
         embeddings = self.task.embeddings
-        x = widened(pad([embeddings[example.digest] for example in self.examples]))
+        x = upcast(pad([embeddings[example.digest] for example in self.examples]))
         if not self.labels:
             targets = [[self.scale.apply(example.target or 0.0)] for example in self.examples]
             return Support.of(x, torch.tensor(targets))
         numbers = {label: number for number, label in enumerate(self.labels)}
         classes = [numbers[e.label] for e in self.examples if e.label is not None]
         y = F.one_hot(torch.tensor(classes), len(self.labels)).float()
-        names = [widened(embeddings[digest_of(name)]) if name else 0 * x[0] for name in self.names]
-        return Support.of(x, y, start.classes(self.labels), pad(names) if names else None)
+        names = [upcast(embeddings[digest_of(name)]) if name else 0 * x[0] for name in self.names]
+        return Support.of(x, y, initialization.classes(self.labels), pad(names) if names else None)
 
     def quality(self, phi: Params, support: Support) -> Json | None:
         """Takes the held-out answers out of `phi`, where the learner gives them."""
@@ -110,40 +112,47 @@ class Lesson:
         return target_quality(values, targets, ids)
 
 
-def encode_missing(lessons: Sequence[Lesson], device: torch.device) -> None:
+def encode_missing(prepared_tasks: Sequence[PreparedTask], device: torch.device) -> None:
     """Lessons with the same encoder share its batches."""
-    groups: dict[str, list[Lesson]] = {}
-    for lesson in lessons:
-        groups.setdefault(lesson.encoder.key, []).append(lesson)
+    groups: dict[str, list[PreparedTask]] = {}
+    for prepared_task in prepared_tasks:
+        groups.setdefault(prepared_task.encoder.key, []).append(prepared_task)
     for group in groups.values():
-        encoder, wanted = group[0].encoder, [lesson.missing() for lesson in group]
+        encoder, wanted = group[0].encoder, [prepared_task.missing() for prepared_task in group]
         inputs = {key: value for missing in wanted for key, value in missing.items()}
         if inputs:
             x = encoder.encode([encoder.prepare(value) for value in inputs.values()], device)
             rows = dict(zip(inputs, x, strict=True))
-            for lesson, missing in zip(group, wanted, strict=True):
-                lesson.task.embeddings.update({key: rows[key] for key in missing})
+            for prepared_task, missing in zip(group, wanted, strict=True):
+                prepared_task.task.embeddings.update({key: rows[key] for key in missing})
 
 
 @torch.no_grad()
 def adapt(
-    start: Initialization, tasks: Sequence[Task], progress: Progress = silent
+    initialization: Initialization, tasks: Sequence[Task], progress: Progress = silent
 ) -> list[tuple[AdaptedModel, Json]]:
     """Each task's model and a report on it. One bad task raises for the whole batch."""
-    lessons = [Lesson.of(start, task) for task in tasks]
-    encode_missing(lessons, start.device)
-    supports = [lesson.support(start).to(start.device) for lesson in lessons]
+    prepared_tasks = [PreparedTask.of(initialization, task) for task in tasks]
+    encode_missing(prepared_tasks, initialization.device)
+    supports = [
+        prepared_task.support(initialization).to(initialization.device)
+        for prepared_task in prepared_tasks
+    ]
     results = []
-    adapted = start.learner.reporting(progress).adapt_batch(start.theta, supports)
-    for lesson, support, phi in zip(lessons, supports, adapted, strict=True):
+    adapted = initialization.learner.reporting(progress).adapt_batch(initialization.theta, supports)
+    for prepared_task, support, phi in zip(prepared_tasks, supports, adapted, strict=True):
         if not torch.stack([weight.sum() for weight in phi.values()]).isfinite().all():
             raise InputError(
-                f"adaptation diverged: the examples are too unlike {start.card.name}'s"
+                f"adaptation diverged: the examples are too unlike {initialization.card.name}'s"
             )
-        report: Json = {"quality": lesson.quality(phi, support)}
+        report: Json = {"quality": prepared_task.quality(phi, support)}
         report |= {name: phi[name].tolist() for name in REPORTED if name in phi}
         model = AdaptedModel(
-            start, start.learner.compact(phi), lesson.encoder, lesson.labels, lesson.scale
+            initialization,
+            initialization.learner.compact(phi),
+            prepared_task.encoder,
+            prepared_task.labels,
+            prepared_task.scale,
         )
         results.append((model, report))
     return results

@@ -12,7 +12,7 @@ from kshot.models.artifacts.initialization import CPU, Initialization, card_of
 from kshot.models.encoders import build_encoder
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Scale
-from kshot.models.episodes import Params, widened
+from kshot.models.episodes import Params, upcast
 from kshot.models.errors import FormatError, InputError
 from kshot.models.examples import Input, Label, each, kind_of
 from kshot.models.learners.base import Output
@@ -46,11 +46,13 @@ class AdaptedModel:
         return cls._from_parts(parts["phi"], document, initialization)
 
     @classmethod
-    def _from_parts(cls, phi: Params, document: Json, start: Initialization) -> "AdaptedModel":
+    def _from_parts(
+        cls, phi: Params, document: Json, initialization: Initialization
+    ) -> "AdaptedModel":
         task = document["task"]
-        phi = {name: weight.to(start.device) for name, weight in phi.items()}
-        encoder = build_encoder(task["encoder"]) if task["encoder"] else start.encoder
-        return cls(start, phi, encoder, task["labels"], Scale(**task["scale"]))
+        phi = {name: weight.to(initialization.device) for name, weight in phi.items()}
+        encoder = build_encoder(task["encoder"]) if task["encoder"] else initialization.encoder
+        return cls(initialization, phi, encoder, task["labels"], Scale(**task["scale"]))
 
     def _task(self) -> Json:
         own = None if self.encoder is self.initialization.encoder else self.encoder.spec
@@ -116,10 +118,18 @@ class AdaptedModel:
 @torch.inference_mode()
 def outputs_of(models: Sequence[AdaptedModel], x: Tensor, sizes: list[int]) -> list[Output]:
     """For models of one encoder, each of which has that many of the encoded queries."""
-    queries = torch.split(widened(x).to(models[0].initialization.device), sizes)
+    queries = torch.split(upcast(x).to(models[0].initialization.device), sizes)
     outputs: dict[int, Output] = {}
-    for start in dict.fromkeys(model.initialization for model in models):
-        own = [index for index, model in enumerate(models) if model.initialization is start]
+    for initialization in dict.fromkeys(model.initialization for model in models):
+        own = [
+            index for index, model in enumerate(models) if model.initialization is initialization
+        ]
         phis, xs = [models[index].phi for index in own], [queries[index] for index in own]
-        outputs.update(zip(own, start.learner.predict_each(start.theta, phis, xs), strict=True))
+        outputs.update(
+            zip(
+                own,
+                initialization.learner.predict_each(initialization.theta, phis, xs),
+                strict=True,
+            )
+        )
     return [outputs[index] for index in range(len(models))]

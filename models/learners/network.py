@@ -12,7 +12,7 @@ from kshot.models.networks.base import Network, Normalizer
 
 HEAD = ("head.weight", "head.bias")
 # Measured: past this many input values in a task, a CPU gains nothing from batching tasks.
-MOST_VECTORIZED_VALUES = 10_000
+MAX_VECTORIZED_VALUES = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class NetworkLearner(Learner):
 
     def embed(self, weights: Params, support: Support) -> tuple[Tensor, Params]:
         """The examples' features [n, width], and the statistics that they were normalised by."""
-        normalize = Normalizer(support.present)
+        normalize = Normalizer(support.mask)
         return self.network(weights, support.x, normalize), normalize.statistics
 
     def statistics(self, weights: Params, support: Support) -> Params:
@@ -55,5 +55,5 @@ class NetworkLearner(Learner):
         return Output(self.outputs(weights, self.network(weights, x, Normalizer(statistics=phi))))
 
     def vectorizes(self, tasks: Support) -> bool:
-        small = tasks.x[0].numel() <= MOST_VECTORIZED_VALUES
+        small = tasks.x[0].numel() <= MAX_VECTORIZED_VALUES
         return self.network.vectorizes and (small or tasks.x.is_cuda)

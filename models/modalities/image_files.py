@@ -1,4 +1,4 @@
-"""Picture files to upright RGB pixels."""
+"""Image files to upright RGB pixels."""
 
 import io
 from collections.abc import Iterator
@@ -24,52 +24,52 @@ FORMATS = tuple(
     if name in Image.OPEN
 )
 SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS}
-MOST_PIXELS = 80_000_000
-BYTES_PER_EFFORT = 200_000
+MAX_PIXELS = 80_000_000
+BYTES_PER_COST = 200_000
 """Decoding this much of a file takes about as long as encoding a sentence."""
 
 
 @contextmanager
 def opened(content: bytes) -> Iterator[Image.Image]:
-    """The picture with only its header read. Whatever goes wrong is the picture's fault."""
-    too_large = InputError(f"the picture has more than {MOST_PIXELS:,} pixels", "image")
+    """The image with only its header read. Whatever goes wrong is the image's fault."""
+    too_large = InputError(f"the image has more than {MAX_PIXELS:,} pixels", "image")
     try:
-        with Image.open(io.BytesIO(content), formats=FORMATS) as picture:
-            if picture.width * picture.height > MOST_PIXELS:
+        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            yield picture
+            yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
     except UnidentifiedImageError:
-        raise InputError(f"not a picture in one of {', '.join(FORMATS)}", "image") from None
+        raise InputError(f"not an image in one of {', '.join(FORMATS)}", "image") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError):
-        raise InputError("the picture is damaged or cut short", "image") from None
+        raise InputError("the image is damaged or cut short", "image") from None
 
 
-def flatten(picture: Image.Image) -> Image.Image:
+def flatten(image: Image.Image) -> Image.Image:
     """8-bit RGB, with transparency over white."""
-    if picture.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
-        white = 65535 if picture.mode != "F" else 1 if values.max() <= 1 else 255
+    if image.mode.startswith(("I", "F")):
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
         grey = (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
-        grey[values == picture.info.get("transparency")] = 255
-        picture = Image.fromarray(grey)
-    if picture.has_transparency_data:
-        white_page = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white_page, picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+        grey[values == image.info.get("transparency")] = 255
+        image = Image.fromarray(grey)
+    if image.has_transparency_data:
+        white_page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white_page, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def decode(content: bytes, side: int, resample: Image.Resampling) -> NDArray[np.uint8]:
-    """[side, side, 3]. The picture is squeezed into the square, so nothing is cropped away."""
-    with opened(content) as picture:
-        picture.draft(None, (2 * side, 2 * side))
-        ImageOps.exif_transpose(picture, in_place=True)
-        return np.array(flatten(picture).resize((side, side), resample, reducing_gap=3.0))
+    """[side, side, 3]. The image is squeezed into the square, so nothing is cropped away."""
+    with opened(content) as image:
+        image.draft(None, (2 * side, 2 * side))
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.array(flatten(image).resize((side, side), resample, reducing_gap=3.0))
 
 
 def check(content: bytes) -> None:
     """Raise what `decode` would. A JPEG is read at its smallest size."""
-    with opened(content) as picture:
-        picture.draft(None, (1, 1))
-        picture.load()
+    with opened(content) as image:
+        image.draft(None, (1, 1))
+        image.load()

@@ -13,12 +13,12 @@ EPSILON = 1e-3
 class Normalizer:
     """Batch normalisation whose statistics come from the support set.
 
-    The first pass through a layer measures them on the rows that are `present`. A normalizer
+    The first pass through a layer measures them on the rows that are `mask`. A normalizer
     that is given those `statistics` replays them, so one query never affects another.
     """
 
-    def __init__(self, present: Tensor | None = None, statistics: Params | None = None) -> None:
-        self.present = present
+    def __init__(self, mask: Tensor | None = None, statistics: Params | None = None) -> None:
+        self.mask = mask
         self.statistics = dict(statistics or {})
 
     def __call__(self, layer: str, h: Tensor, scale: Tensor | None, shift: Tensor) -> Tensor:
@@ -42,9 +42,9 @@ class Normalizer:
     def _average(self, h: Tensor) -> Tensor:
         rows = h.mean(tuple(range(2, h.dim()))) if h.dim() > 2 else h
         rows = rows.to(torch.promote_types(h.dtype, torch.float32))
-        if self.present is None:
+        if self.mask is None:
             return rows.mean(0)
-        return (rows * self.present[:, None]).sum(0) / self.present.sum()
+        return (rows * self.mask[:, None]).sum(0) / self.mask.sum()
 
 
 class FusedNormalizer(Normalizer):

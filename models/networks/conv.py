@@ -1,4 +1,4 @@
-"""Convolutional networks for small pictures [n, channels, side, side]."""
+"""Convolutional networks for small images [n, channels, side, side]."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

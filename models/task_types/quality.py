@@ -10,7 +10,7 @@ from torch import Tensor
 from kshot.models.artifacts.card import Json
 from kshot.models.examples import Label
 
-MOST_LISTED = 10
+MAX_LISTED = 10
 SUSPECT_PROBABILITY = 0.8
 SUSPECT_DEVIATIONS = 3.5
 Z = 1.96
@@ -42,11 +42,11 @@ def class_quality(
         (float(sureness[row]), row, labels[int(truth[row])], labels[int(guess[row])])
         for row in (scored & (guess != truth)).nonzero()[:, 0].tolist()
     ]
-    pairs = Counter((label, other) for _, _, label, other in wrong).most_common(MOST_LISTED)
+    pairs = Counter((label, other) for _, _, label, other in wrong).most_common(MAX_LISTED)
     quality["confused"] = [{"label": a, "predicted": b, "count": n} for (a, b), n in pairs]
     quality["suspects"] = [
         {"example_id": ids[row], "label": label, "predicted": other, "confidence": round(sure, 4)}
-        for sure, row, label, other in sorted(wrong, reverse=True)[:MOST_LISTED]
+        for sure, row, label, other in sorted(wrong, reverse=True)[:MAX_LISTED]
         if sure >= SUSPECT_PROBABILITY
     ]
     return quality
@@ -65,7 +65,7 @@ def target_quality(held_out: Tensor, targets: Tensor, ids: Sequence[str | None])
     usual = 1.48 * errors.median() + 1e-3 * targets.std()
     suspects = [
         {"example_id": ids[row], "target": float(targets[row]), "predicted": float(held_out[row])}
-        for row in errors.argsort(descending=True)[:MOST_LISTED].tolist()
+        for row in errors.argsort(descending=True)[:MAX_LISTED].tolist()
         if errors[row] > SUSPECT_DEVIATIONS * usual
     ]
     return {"rmse": rmse, "interval": [low, high], "suspects": suspects}

@@ -14,7 +14,7 @@ from kshot.models.artifacts.card import Json, pack, unpack
 from kshot.models.episodes import Params
 
 
-class Slots(Protocol):
+class CheckpointStore(Protocol):
     """Where a training keeps a checkpoint for each of its runs."""
 
     def read(self, number: int) -> bytes | None: ...
@@ -23,7 +23,7 @@ class Slots(Protocol):
 
 
 @dataclass(frozen=True)
-class Files:
+class FileCheckpointStore:
     stem: Path
 
     def path(self, number: int) -> Path:
@@ -61,7 +61,7 @@ class Run:
 class Checkpoint:
     """One run's. One left by a run with another `identity` is ignored."""
 
-    slots: Slots
+    store: CheckpointStore
     number: int
     identity: Json
 
@@ -75,10 +75,10 @@ class Checkpoint:
         tensors = {f"{g}/{name}": t for g, group in groups.items() for name, t in group.items()}
         state = {"step": run.step, "curve": run.curve, "schedule": schedule.state_dict()}
         state |= {"digest": self.digest, "param_groups": optimizer["param_groups"]}
-        self.slots.write(self.number, pack(tensors, state))
+        self.store.write(self.number, pack(tensors, state))
 
     def restore(self, run: Run, schedule: LRScheduler) -> None:
-        content = self.slots.read(self.number)
+        content = self.store.read(self.number)
         tensors, state = unpack(content) if content else ({}, {})
         if state.get("digest") != self.digest:
             return

@@ -7,43 +7,49 @@ import torch
 
 from kshot.models.artifacts.card import Json
 from kshot.models.artifacts.initialization import Initialization
-from kshot.models.data.sampling.distributions import Material, Stored
-from kshot.models.data.sampling.samplers import Shape
-from kshot.models.encoders.preprocess_only import Deferred
+from kshot.models.data.sampling.distributions import DatasetDistribution, TaskDistribution
+from kshot.models.data.sampling.samplers import EpisodeSpec
+from kshot.models.encoders.preprocess_only import PreprocessOnly
 from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
 from kshot.models.evaluation.scoring import Method, Score
 from kshot.models.learners.kernel.kernel_ridge import KernelRidge
 from kshot.models.progress import Progress
 from kshot.models.training.defaults import shared_labels
-from kshot.models.training.setup import Course, run_course, untrained
+from kshot.models.training.setup import TrainingSetup, run_training, untrained
 
-MOST_TASKS = 200
-MOST_POOLED_STEPS = 500
+MAX_TASKS = 200
+MAX_POOLED_STEPS = 500
 FINE_TUNING_STEPS = 10
 FINE_TUNING_STEP_SIZES = (0.001, 0.003, 0.01, 0.03, 0.1)
 
 
-def pooled_baseline(course: Course, shape: Shape, progress: Progress) -> Method:
+def pooled_baseline(setup: TrainingSetup, shape: EpisodeSpec, progress: Progress) -> Method:
     """One network trained on all tasks, then fine-tuned at the step size that validates best."""
-    card, device, first = course.start.card, course.start.device, course.materials[0]
+    card, device, first = (
+        setup.initialization.card,
+        setup.initialization.device,
+        setup.distributions[0],
+    )
     tuning = scoring.draw(
-        first.source(course.start, "validation"), shape, course.plan.scored_tasks // 10
+        first.sampler(setup.initialization, "validation"), shape, setup.config.scored_tasks // 10
     )
     network = card.network
-    choices = course.choices
-    if isinstance(course.start.learner, KernelRidge):
+    options = setup.options
+    if isinstance(setup.initialization.learner, KernelRidge):
         network = {"name": "mlp", "shape": list(tuning[0].support.x.shape[1:])}
-        choices = replace(choices, tasks=4, ways=[shape.ways], shots=[shape.shots], queries=5)
+        options = replace(options, tasks=4, ways=[shape.ways], shots=[shape.shots], queries=5)
     labels = (
-        shared_labels(first.dataset, first.split, "pooled") if isinstance(first, Stored) else []
+        shared_labels(first.dataset, first.split, "pooled")
+        if isinstance(first, DatasetDistribution)
+        else []
     )
     learner = {"name": "pooled", "steps": 0}
     card = replace(card, name="the baseline", network=network, learner=learner, labels=labels)
-    steps = min(course.plan.steps, MOST_POOLED_STEPS)
-    choices = replace(choices, steps=steps, rate=0.003, validations=1)
-    start = untrained(card, choices.seed, device, {})
-    theta = run_course(Course(start, [first], choices), progress=progress).theta
+    steps = min(setup.config.steps, MAX_POOLED_STEPS)
+    options = replace(options, steps=steps, rate=0.003, validations=1)
+    initialization = untrained(card, options.seed, device, {})
+    theta = run_training(TrainingSetup(initialization, [first], options), progress=progress).theta
 
     def tuned(step_size: float) -> Method:
         settings = learner | {"steps": FINE_TUNING_STEPS, "step_size": step_size}
@@ -57,16 +63,18 @@ def pooled_baseline(course: Course, shape: Shape, progress: Progress) -> Method:
 
 
 def compare(
-    course: Course, trained: Initialization, base: Initialization | None, progress: Progress
+    setup: TrainingSetup, trained: Initialization, base: Initialization | None, progress: Progress
 ) -> Json:
     """The `scores` of a card, on the first of the course's materials."""
-    plan, first = course.plan, course.materials[0]
-    count = min(plan.scored_tasks, MOST_TASKS)
-    ways, shots = sorted(plan.ways), sorted(plan.shots)
-    shape = Shape(ways[(len(ways) - 1) // 2], shots[(len(shots) - 1) // 3], plan.queries)
+    config, first = setup.config, setup.distributions[0]
+    count = min(config.scored_tasks, MAX_TASKS)
+    ways, shots = sorted(config.ways), sorted(config.shots)
+    shape = EpisodeSpec(ways[(len(ways) - 1) // 2], shots[(len(shots) - 1) // 3], config.queries)
 
-    def held_out(material: Material, start: Initialization) -> list[Episode]:
-        drawn = scoring.draw(material.source(start, "test"), shape, count, plan.seed)
+    def held_out(distribution: TaskDistribution, initialization: Initialization) -> list[Episode]:
+        drawn = scoring.draw(
+            distribution.sampler(initialization, "test"), shape, count, config.seed
+        )
         return [each for each in drawn if each.support.regression == drawn[0].support.regression]
 
     episodes = held_out(first, trained)
@@ -75,11 +83,13 @@ def compare(
         "after adaptation": scoring.adapted(trained),
         "probe": scoring.probe,
     }
-    if isinstance(trained.encoder, Deferred):  # Its episodes hold no features to fit those on.
+    if isinstance(
+        trained.encoder, PreprocessOnly
+    ):  # Its episodes hold no features to fit those on.
         del methods["probe"]
     # One network can't be pooled over tables of different widths.
     elif len({episode.support.x.shape[1:] for episode in episodes}) == 1:
-        methods["pooled baseline"] = pooled_baseline(course, shape, progress)
+        methods["pooled baseline"] = pooled_baseline(setup, shape, progress)
     results, gain = {}, {}
     for name, method in methods.items():
         results[name] = scoring.results(method, episodes, first.scale.spread)

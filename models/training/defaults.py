@@ -10,13 +10,18 @@ import numpy as np
 from kshot.models.artifacts.card import Card, Json
 from kshot.models.artifacts.initialization import CPU
 from kshot.models.data.reading.dataset import Dataset
-from kshot.models.data.sampling.distributions import Data, Generated, Material, Stored
+from kshot.models.data.sampling.distributions import (
+    Data,
+    DatasetDistribution,
+    SyntheticDistribution,
+    TaskDistribution,
+)
 from kshot.models.data.sampling.splits import Split
 from kshot.models.encoders import build_encoder
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Column, Columns, Scale
 from kshot.models.encoders.pixels import PixelEncoder
-from kshot.models.encoders.preprocess_only import Deferred
+from kshot.models.encoders.preprocess_only import PreprocessOnly
 from kshot.models.encoders.pretrained import fetch
 from kshot.models.encoders.rows import RowEncoder
 from kshot.models.encoders.text import TextEncoder
@@ -25,26 +30,26 @@ from kshot.models.errors import KshotError
 from kshot.models.examples import Label, Row, sorted_labels
 from kshot.models.learners import settings_of
 from kshot.models.modalities import image_files
-from kshot.models.training.options import BAYES_LINEAR, DEEP, KERNEL_RIDGE, Choices, given
+from kshot.models.training.options import BAYES_LINEAR, DEEP, KERNEL_RIDGE, TrainOptions, given
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
 SINUSOID_COLUMNS = Columns([Column("x", Scale())])
 
 
-def choose_encoder(dataset: Dataset, split: Split, choices: Choices) -> Encoder:
+def choose_encoder(dataset: Dataset, split: Split, options: TrainOptions) -> Encoder:
     if dataset.kind == "features":
-        if choices.learner == KERNEL_RIDGE:
+        if options.learner == KERNEL_RIDGE:
             return RowEncoder()
         rows = [cast(Row, dataset.inputs[row]) for row in np.concatenate(split.train)]
         return RowEncoder(Columns.fit(rows, ordered=True))
     if dataset.kind == "text":
-        return pretrained_encoder(TextEncoder, choices.encoder or TEXT_ENCODER)
-    if choices.encoder or choices.learner == KERNEL_RIDGE:
-        return pretrained_encoder(VisionEncoder, choices.encoder or IMAGE_ENCODER)
-    with image_files.opened(cast(bytes, dataset.inputs[0])) as picture:
-        ink = choices.network == "omniglot" or picture.mode in ("1", "L")
-    if ink and choices.network != "miniimagenet":
+        return pretrained_encoder(TextEncoder, options.encoder or TEXT_ENCODER)
+    if options.encoder or options.learner == KERNEL_RIDGE:
+        return pretrained_encoder(VisionEncoder, options.encoder or IMAGE_ENCODER)
+    with image_files.opened(cast(bytes, dataset.inputs[0])) as image:
+        ink = options.network == "omniglot" or image.mode in ("1", "L")
+    if ink and options.network != "miniimagenet":
         return PixelEncoder(28, ink=True)
     return PixelEncoder(84)
 
@@ -65,17 +70,17 @@ def pretrained_encoder(kind: type[TextEncoder | VisionEncoder], name: str) -> En
     return kind(model, None if Path(model).is_absolute() else folder.name, views)
 
 
-def choose_network(encoder: Encoder, shape: Sequence[int], choices: Choices) -> Json:
-    if choices.learner == KERNEL_RIDGE:
-        if choices.network:
+def choose_network(encoder: Encoder, shape: Sequence[int], options: TrainOptions) -> Json:
+    if options.learner == KERNEL_RIDGE:
+        if options.network:
             raise KshotError(f"{KERNEL_RIDGE} brings its own kernel in place of a --network")
         if not encoder.pretrained:
             return {"name": "table"}
         return {"name": "views", "shape": list(shape), "floor": 0.8 * (encoder.kind == "text")}
     if isinstance(encoder, PixelEncoder):
-        name = choices.network or ("omniglot" if encoder.ink else "miniimagenet")
+        name = options.network or ("omniglot" if encoder.ink else "miniimagenet")
     else:
-        name = choices.network or "mlp"
+        name = options.network or "mlp"
     if name not in ("linear", "mlp") and ":" not in name and not isinstance(encoder, PixelEncoder):
         raise KshotError(
             f"the network {name} doesn't suit this data; use linear, mlp or module:factory"
@@ -83,8 +88,8 @@ def choose_network(encoder: Encoder, shape: Sequence[int], choices: Choices) -> 
     return {"name": name, "shape": list(shape)}
 
 
-def choose_learner(choices: Choices, regression: bool, earlier: Json | None = None) -> Json:
-    name = choices.learner or (earlier["name"] if earlier else "maml")
+def choose_learner(options: TrainOptions, regression: bool, earlier: Json | None = None) -> Json:
+    name = options.learner or (earlier["name"] if earlier else "maml")
     if regression and name in ("protonet", "proto-maml"):
         raise KshotError(f"{name} needs labels, and this data has targets")
     defaults: Json = (
@@ -93,8 +98,8 @@ def choose_learner(choices: Choices, regression: bool, earlier: Json | None = No
     if name == DEEP:
         defaults = {"steps": 10, "step_size": 0.04}
     wishes = given(
-        steps=choices.inner_steps, step_size=choices.step_size, minibatch=choices.minibatch,
-        inner=choices.inner_learner, components=choices.components,
+        steps=options.inner_steps, step_size=options.step_size, minibatch=options.minibatch,
+        inner=options.inner_learner, components=options.components,
     )  # fmt: skip
     defaults |= {"inner": "maml", "components": 8 if name == "dp-mixture" else 3}
     if earlier and "steps" in earlier:
@@ -120,74 +125,78 @@ def target_scale(dataset: Dataset, split: Split) -> Json | None:
     return asdict(Scale.fit([dataset.targets[row] for row in np.concatenate(split.train)]))
 
 
-def candidates(data: Data, choices: Choices) -> list[Choices]:
+def candidates(data: Data, options: TrainOptions) -> list[TrainOptions]:
     """What to try, the simplest first. Only validation can tell whether a table is linear."""
     is_table = isinstance(data, Dataset) and data.kind == "features"
-    if not is_table or choices.network or choices.learner not in (None, BAYES_LINEAR):
-        return [choices]
-    if {choices.inner_steps, choices.step_size, choices.test_steps} != {None}:
-        return [choices]
-    return [replace(choices, learner=BAYES_LINEAR, network=name) for name in ("linear", "mlp")]
+    if not is_table or options.network or options.learner not in (None, BAYES_LINEAR):
+        return [options]
+    if {options.inner_steps, options.step_size, options.test_steps} != {None}:
+        return [options]
+    return [replace(options, learner=BAYES_LINEAR, network=name) for name in ("linear", "mlp")]
 
 
-def first_card(name: str, material: Material, choices: Choices) -> Card:
-    generated = isinstance(material, Generated)
-    general = material.kind != "features" or (generated and material.record()["name"] == "tables")
-    if general and not choices.learner and not choices.network:
-        choices = replace(choices, learner=KERNEL_RIDGE)
-    serves_all = choices.learner == KERNEL_RIDGE
-    if isinstance(material, Generated):
+def first_card(name: str, distribution: TaskDistribution, options: TrainOptions) -> Card:
+    generated = isinstance(distribution, SyntheticDistribution)
+    general = distribution.kind != "features" or (
+        generated and distribution.record()["name"] == "tables"
+    )
+    if general and not options.learner and not options.network:
+        options = replace(options, learner=KERNEL_RIDGE)
+    serves_all = options.learner == KERNEL_RIDGE
+    if isinstance(distribution, SyntheticDistribution):
         encoder: Encoder = RowEncoder(None if serves_all else SINUSOID_COLUMNS)
     else:
-        encoder = choose_encoder(material.dataset, material.split, choices)
+        encoder = choose_encoder(distribution.dataset, distribution.split, options)
     shape: Sequence[int] = [1]
-    if isinstance(material, Stored) and encoder != RowEncoder():
-        shape = encoder.encode([encoder.prepare(material.dataset.inputs[0])], CPU).shape[1:]
-    regression = isinstance(material, Generated) or bool(material.dataset.targets)
-    network, learner = choose_network(encoder, shape, choices), choose_learner(choices, regression)
-    card = Card(name, material.kind, ["label", "target"], encoder.spec, network, learner)
+    if isinstance(distribution, DatasetDistribution) and encoder != RowEncoder():
+        shape = encoder.encode([encoder.prepare(distribution.dataset.inputs[0])], CPU).shape[1:]
+    regression = isinstance(distribution, SyntheticDistribution) or bool(
+        distribution.dataset.targets
+    )
+    network, learner = choose_network(encoder, shape, options), choose_learner(options, regression)
+    card = Card(name, distribution.kind, ["label", "target"], encoder.spec, network, learner)
     if serves_all:
         return card
-    if isinstance(material, Generated):
+    if isinstance(distribution, SyntheticDistribution):
         return replace(card, answers=["target"], target_scale=asdict(Scale()))
     return replace(
         card,
         answers=["target" if regression else "label"],
-        labels=shared_labels(material.dataset, material.split, learner["name"]),
-        target_scale=target_scale(material.dataset, material.split),
+        labels=shared_labels(distribution.dataset, distribution.split, learner["name"]),
+        target_scale=target_scale(distribution.dataset, distribution.split),
     )
 
 
-def can_continue(base: Card, data: Data, choices: Choices) -> bool:
+def can_continue(base: Card, data: Data, options: TrainOptions) -> bool:
     """Whether training goes on from the base's weights. If not, the base is only compared with."""
-    if DEEP in (choices.learner, base.learner["name"]):
-        return choices.learner in (None, DEEP)
+    if DEEP in (options.learner, base.learner["name"]):
+        return options.learner in (None, DEEP)
     if base.learner["name"] != KERNEL_RIDGE:
-        return choices.learner != KERNEL_RIDGE
+        return options.learner != KERNEL_RIDGE
     # What a history of tables has to teach is in its columns, which that kernel doesn't know.
     learns_columns = isinstance(data, Dataset) and data.kind == "features"
-    return choices.learner == KERNEL_RIDGE or (choices.learner is None and not learns_columns)
+    return options.learner == KERNEL_RIDGE or (options.learner is None and not learns_columns)
 
 
-def deepened(base: Card, choices: Choices) -> Card:
+def deepened(base: Card, options: TrainOptions) -> Card:
     """`base`'s head, over its own encoder or the chosen one, with adapters in the upper layers."""
-    if base.network["name"] != "views" or choices.network:
+    if base.network["name"] != "views" or options.network:
         raise KshotError(f"{DEEP} builds on text, image or another {KERNEL_RIDGE} over an encoder")
     encoder: Any = build_encoder(base.encoder)
-    if choices.encoder:
-        encoder = pretrained_encoder(type(encoder), choices.encoder)
+    if options.encoder:
+        encoder = pretrained_encoder(type(encoder), options.encoder)
     if not (layers := len((model := encoder.load(CPU)).layers)):
         raise KshotError("adapters go into encoders of the BERT, MPNet and DINOv2 families")
     shape = [len(encoder.views), model.width]
     network: Json = {"name": "adapters", "shape": shape, "kernel": base.network | {"shape": shape}}
     network |= {"layers": min(4, layers // 2), "sharpness": 15 if base.kind == "text" else 25}
-    return replace(base, answers=["label"], encoder=Deferred(encoder).spec, network=network)
+    return replace(base, answers=["label"], encoder=PreprocessOnly(encoder).spec, network=network)
 
 
-def next_card(name: str, base: Card, choices: Choices) -> Card:
-    if choices.learner == DEEP != base.learner["name"]:
-        base, choices = deepened(base, choices), replace(choices, encoder=None)
-    if choices.network or choices.encoder:
+def next_card(name: str, base: Card, options: TrainOptions) -> Card:
+    if options.learner == DEEP != base.learner["name"]:
+        base, options = deepened(base, options), replace(options, encoder=None)
+    if options.network or options.encoder:
         raise KshotError("--base brings its own network and encoder")
-    learner = choose_learner(choices, base.answers == ["target"], base.learner)
+    learner = choose_learner(options, base.answers == ["target"], base.learner)
     return replace(base, name=name, learner=learner, scores={})

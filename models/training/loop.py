@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
 from kshot.models.artifacts.card import Json
-from kshot.models.data.sampling.samplers import Shape, Source
+from kshot.models.data.sampling.samplers import EpisodeSampler, EpisodeSpec
 from kshot.models.devices import has_bfloat16
 from kshot.models.episodes import Episode, Params
 from kshot.models.errors import KshotError
@@ -23,7 +23,7 @@ GRADIENT_NORM = 10.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainConfig:
     """How long to train, and on which episodes. Each step draws its ways and its shots."""
 
     steps: int
@@ -42,8 +42,8 @@ class Plan:
     scored_tasks: int = 200
     """How many tasks a validation, and the final comparison, look at."""
 
-    def shape(self, rng: np.random.Generator) -> Shape:
-        return Shape(int(rng.choice(self.ways)), int(rng.choice(self.shots)), self.queries)
+    def shape(self, rng: np.random.Generator) -> EpisodeSpec:
+        return EpisodeSpec(int(rng.choice(self.ways)), int(rng.choice(self.shots)), self.queries)
 
 
 @torch.no_grad()
@@ -65,23 +65,23 @@ def meta_step(theta: Params, schedule: LRScheduler, loss: Tensor) -> None:
 def meta_train(
     learner: Learner,
     theta: Params,
-    plan: Plan,
-    sources: tuple[Source, Source],
+    config: TrainConfig,
+    samplers: tuple[EpisodeSampler, EpisodeSampler],
     device: torch.device,
     checkpoint: Checkpoint | None = None,
     report: Callable[[Run], None] = lambda run: None,
 ) -> Run:
     """Train on the first source. The run's `best` is the best theta on the second."""
-    training, validation = sources
+    training, validation = samplers
     theta = {k: w.detach().to(device).clone().requires_grad_() for k, w in theta.items()}
     run = Run(theta, {})
-    schedule = learner.optimizer(theta, plan.rate, max(plan.steps, 1))
+    schedule = learner.optimizer(theta, config.rate, max(config.steps, 1))
     if checkpoint:
         checkpoint.restore(run, schedule)
-    rng = np.random.default_rng([plan.seed, 0])
+    rng = np.random.default_rng([config.seed, 0])
     held_out = [
-        validation.sample(rng, plan.shape(rng), plan.tasks).to(device)
-        for _ in range(math.ceil(plan.scored_tasks / plan.tasks))
+        validation.sample(rng, config.shape(rng), config.tasks).to(device)
+        for _ in range(math.ceil(config.scored_tasks / config.tasks))
     ]
 
     def validate() -> None:
@@ -92,16 +92,18 @@ def meta_train(
     if not run.curve:
         validate()
     saved = time.monotonic()
-    while run.step < plan.steps and run.stale_validations < plan.patience:
+    while run.step < config.steps and run.stale_validations < config.patience:
         # A generator for each step makes a resumed run equal to an unbroken one.
-        rng = np.random.default_rng([plan.seed, run.step + 1])
-        batches = [training.sample(rng, plan.shape(rng), plan.tasks) for _ in range(plan.draws)]
-        with torch.autocast(device.type, torch.bfloat16, plan.bfloat16 and has_bfloat16(device)):
+        rng = np.random.default_rng([config.seed, run.step + 1])
+        batches = [
+            training.sample(rng, config.shape(rng), config.tasks) for _ in range(config.draws)
+        ]
+        with torch.autocast(device.type, torch.bfloat16, config.bfloat16 and has_bfloat16(device)):
             losses = [learner.batch_loss(theta, batch.to(device)) for batch in batches]
         meta_step(theta, schedule, torch.stack(losses).mean())
         run.step += 1
-        validates = run.step % math.ceil(plan.steps / plan.validations) == 0
-        validates |= run.step == plan.steps
+        validates = run.step % math.ceil(config.steps / config.validations) == 0
+        validates |= run.step == config.steps
         if validates:
             validate()
         if checkpoint and (validates or time.monotonic() - saved > CHECKPOINT_SECONDS):
@@ -113,6 +115,6 @@ def meta_train(
     return run
 
 
-def describe(plan: Plan, run: Run) -> Json:
+def describe(config: TrainConfig, run: Run) -> Json:
     """What a card records of a run."""
-    return asdict(plan) | {"steps_run": run.step, "validation_loss": run.curve}
+    return asdict(config) | {"steps_run": run.step, "validation_loss": run.curve}

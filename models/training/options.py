@@ -12,7 +12,7 @@ BAYES_LINEAR = "bayes-linear"
 
 
 @dataclass(frozen=True)
-class Choices:
+class TrainOptions:
     """The user's wishes. `None` leaves a choice to the data."""
 
     learner: str | None = None

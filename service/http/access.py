@@ -11,12 +11,12 @@ from cachetools import TTLCache
 from fastapi import HTTPException, Request
 
 from kshot.runtime.settings import Settings
-from kshot.service.http.lookups import Lookups
+from kshot.service.http.reader import BatchedReader
 from kshot.store import keys
 from kshot.store.tables import DEFAULT_TENANT
 
 CHALLENGE = {"WWW-Authenticate": "Bearer"}
-MOST_RECENT = 1024
+MAX_RECENT = 1024
 
 
 @lru_cache(256)
@@ -27,17 +27,17 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Access:
-    def __init__(self, settings: Settings, host: str, lookups: Lookups) -> None:
+    def __init__(self, settings: Settings, host: str, reader: BatchedReader) -> None:
         """`host` is the address that the service listens on."""
         self.origins = settings.origins
-        self.lookups = lookups
+        self.reader = reader
         self.needs_keys = not is_loopback(host)
-        self.recent: TTLCache[Any, Any] = TTLCache(MOST_RECENT, keys.STALE_SECONDS)
+        self.recent: TTLCache[Any, Any] = TTLCache(MAX_RECENT, keys.STALE_SECONDS)
 
     async def recently(self, read: Callable[..., Any], *arguments: str) -> Any:
         """Requests that come close together share a read, whose age counts from its start."""
         if (reading := self.recent.get((read, arguments))) is None:
-            reading = self.recent[read, arguments] = self.lookups(read, *arguments)
+            reading = self.recent[read, arguments] = self.reader(read, *arguments)
         return reading.result() if reading.done() else await asyncio.shield(reading)
 
     async def tenant_of(self, request: Request, predicts: bool) -> str:

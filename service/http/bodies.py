@@ -1,4 +1,4 @@
-"""What a body may be: JSON or a multipart form of pictures, within the stated size."""
+"""What a body may be: JSON or a multipart form of images, within the stated size."""
 
 import json
 from collections.abc import Callable
@@ -41,23 +41,21 @@ def limited(request: Request, most: int, reserve: Callable[[int], None]) -> Requ
 
 
 async def read_form(request: Request, settings: Settings) -> dict[str, Any]:
-    """Each file is a picture. In a support set, its field's name is its label."""
+    """Each file is an image. In a support set, its field's name is its label."""
     queries = request.url.path.endswith("/predictions")
-    pictures: list[dict[str, Any]] = []
+    images: list[dict[str, Any]] = []
     body: dict[str, Any] = {}
     async with request.form(max_files=settings.max_examples) as form:
         for name, value in form.multi_items():
             if isinstance(value, UploadFile):
-                pictures.append(
-                    {"image": await value.read()} | ({} if queries else {"label": name})
-                )
+                images.append({"image": await value.read()} | ({} if queries else {"label": name}))
             elif (
                 name in NUMBER_FIELDS and len(value) < 20 and value.replace(".", "", 1).isdecimal()
             ):
                 body[name] = float(value) if "." in value else int(value)
             else:
                 body[name] = value
-    return body | {"inputs" if queries else "support": pictures}
+    return body | {"inputs" if queries else "support": images}
 
 
 def read_json(content: bytes) -> Any:

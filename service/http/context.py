@@ -12,11 +12,11 @@ from kshot.runtime.settings import Settings
 from kshot.service.http.access import Access
 from kshot.service.http.admission import Admission
 from kshot.service.http.bodies import Parsed, limited, read_body
-from kshot.service.http.lookups import Lookups
 from kshot.service.http.problems import DOCUMENTED
+from kshot.service.http.reader import BatchedReader
 from kshot.service.http.waiting import Waiters
 from kshot.service.inference.prediction import Predictor
-from kshot.service.tasks.editing import Editor
+from kshot.service.tasks.editing import TaskService
 from kshot.store.database import Database
 
 
@@ -24,10 +24,10 @@ from kshot.store.database import Database
 class Service:
     settings: Settings
     database: Database
-    lookups: Lookups
+    reader: BatchedReader
     access: Access
     admission: Admission
-    editor: Editor
+    task_service: TaskService
     predictor: Predictor
     waiters: Waiters
 

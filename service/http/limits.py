@@ -1,11 +1,11 @@
 """The stated limits on what a request holds."""
 
 from kshot.models.errors import InputError
-from kshot.models.learners.kernel.confidence import MOST_MEASURED
+from kshot.models.learners.kernel.confidence import MAX_MEASURED
 from kshot.runtime.settings import Settings
 
-MOST_FIELDS = 100
-MOST_SLOW_EXAMPLES = MOST_MEASURED
+MAX_FIELDS = 100
+MAX_SLOW_EXAMPLES = MAX_MEASURED
 """The deep learner needs every example measured, and past this the head takes a sample."""
 
 
@@ -24,7 +24,7 @@ def check_counts(document: object, settings: Settings) -> None:
     }
     if not isinstance(document, dict):
         return
-    at_most(len(document), MOST_FIELDS, "fields", "body")
+    at_most(len(document), MAX_FIELDS, "fields", "body")
     for field, (most, things) in limits.items():
         if isinstance(items := document.get(field), list | dict):
             at_most(len(items), most, things, field)
@@ -33,7 +33,7 @@ def check_counts(document: object, settings: Settings) -> None:
             items if isinstance(items := document.get(field), list) else ()
         ):
             if isinstance(item, dict):
-                at_most(len(item), MOST_FIELDS, "fields", f"{field}[{index}]")
+                at_most(len(item), MAX_FIELDS, "fields", f"{field}[{index}]")
                 if isinstance(row := item.get("features"), list | dict):
                     at_most(len(row), settings.max_features, "values", f"{field}[{index}].features")
                 if isinstance(text := item.get("text"), str):

@@ -16,7 +16,7 @@ from kshot.models.errors import InputError, KshotError
 from kshot.store.errors import BusyError, ConflictError, GoneError, KeyReusedError, NotFoundError
 
 MEDIA_TYPE = "application/problem+json"
-MOST_CAUSES = 3
+MAX_CAUSES = 3
 RETRY = {"Retry-After": "1"}
 STATUSES: dict[type[Exception], int] = {
     NotFoundError: 404,
@@ -69,7 +69,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(422, "; ".join(map(cause, error.errors()[:MOST_CAUSES])))
+        return problem(422, "; ".join(map(cause, error.errors()[:MAX_CAUSES])))
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> JSONResponse:

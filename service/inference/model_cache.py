@@ -11,15 +11,15 @@ from starlette.concurrency import run_in_threadpool
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.errors import KshotError
 from kshot.models.inference.adapted_model import AdaptedModel
-from kshot.runtime.process import dismiss_threads
-from kshot.runtime.registry import Catalog
+from kshot.runtime.process import release_omp_threads
+from kshot.runtime.registry import ModelRegistry
 from kshot.service import metrics
 from kshot.service.batching import Batcher
 from kshot.store import versions
 from kshot.store.errors import GoneError, StoreError
 
 MODEL_OVERHEAD_BYTES = 16_384
-MOST_READS = 32
+MAX_READS = 32
 PURGE_SECONDS = 5
 
 
@@ -33,14 +33,14 @@ class ModelCache:
     It evicts at random: by age, tasks that are used in turn would all miss once they don't fit.
     """
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, registry: ModelRegistry) -> None:
+        self.registry = registry
         self._models: RRCache[int, AdaptedModel] = RRCache(
-            catalog.settings.cache_bytes, getsizeof=size_of
+            registry.settings.cache_bytes, getsizeof=size_of
         )
         self._loading: dict[int, asyncio.Future[AdaptedModel]] = {}
         self._purging = asyncio.ensure_future(self._purge())
-        self._reader = Batcher(self._read_all, MOST_READS)
+        self._reader = Batcher(self._read_all, MAX_READS)
         self._usable: WeakSet[Initialization] = WeakSet()
 
     def stop(self) -> None:
@@ -48,7 +48,7 @@ class ModelCache:
         self._reader.stop()
 
     def _read_all(self, pks: list[int]) -> list[AdaptedModel | Exception]:
-        with self.catalog.database.read() as connection:
+        with self.registry.database.read() as connection:
             rows = versions.weights(connection, pks)
 
         def model(pk: int) -> AdaptedModel | Exception:
@@ -56,7 +56,7 @@ class ModelCache:
                 return GoneError("the version was deleted or pruned just now")
             try:
                 return AdaptedModel.from_bytes(
-                    row.content, self.catalog.load(row.initialization_pk)
+                    row.content, self.registry.load(row.initialization_pk)
                 )
             except (KshotError, StoreError) as error:
                 return error
@@ -80,8 +80,8 @@ class ModelCache:
 
     async def _load(self, version_pk: int) -> AdaptedModel:
         def load_encoder() -> None:
-            model.encoder.load(self.catalog.device)
-            dismiss_threads()
+            model.encoder.load(self.registry.device)
+            release_omp_threads()
 
         try:
             model = await self.read(version_pk)
@@ -99,7 +99,7 @@ class ModelCache:
         """Drop what any replica has deleted. It could not be served, but it is users' data."""
 
         def erased(pks: list[int]) -> set[int]:
-            with self.catalog.database.read() as connection:
+            with self.registry.database.read() as connection:
                 return set(pks) - versions.existing(connection, pks)
 
         while True:

@@ -13,7 +13,7 @@ from kshot.service import metrics
 from kshot.service.batching import Batcher
 from kshot.service.inference.model_cache import ModelCache
 
-BATCH_EFFORT = 128
+BATCH_COST = 128
 LINGER_SECONDS = 0.002
 """Under load, a batch that starts early is small, and competes with the requests being read."""
 
@@ -50,7 +50,7 @@ def answer_all(batch: list[Queries]) -> list[list[Json] | Exception]:
 class Predictor:
     def __init__(self, models: ModelCache) -> None:
         self.models = models
-        self._batcher = Batcher(answer_all, BATCH_EFFORT, LINGER_SECONDS)
+        self._batcher = Batcher(answer_all, BATCH_COST, LINGER_SECONDS)
         self.stop = self._batcher.stop
 
     async def predict(
@@ -65,12 +65,12 @@ class Predictor:
         model = await self.models.get(version_pk)
         encoder, sizes = model.encoder, [len(value) for value in inputs]
         answers = []
-        for part in encoder.portions(sizes, BATCH_EFFORT):
+        for part in encoder.chunks(sizes, BATCH_COST):
             if encoder.kind == "text":  # Nothing to decode, so not worth a thread.
                 prepared = model.prepare(inputs[part], part.start)
             else:
                 prepared = await run_in_threadpool(model.prepare, inputs[part], part.start)
-            effort = sum(map(encoder.effort, sizes[part]))
+            effort = sum(map(encoder.cost, sizes[part]))
             answers += await self._batcher.submit(
                 Queries(model, prepared, top_k, threshold), tenant, effort
             )

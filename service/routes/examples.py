@@ -46,7 +46,7 @@ async def add_examples(
     idempotency_key: IdempotencyKey = None,
 ) -> TaskReply:
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.editor.add, tenant, task_id, body, idempotency_key)
+    task = await run_in_threadpool(service.task_service.add, tenant, task_id, body, idempotency_key)
     return await reply_to_edit(request, task, wait, response, 201)
 
 
@@ -55,5 +55,5 @@ async def remove_example(
     task_id: PathId, example_id: PathId, request: Request, response: Response, wait: Wait = 0
 ) -> TaskReply:
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.editor.remove, tenant, task_id, example_id)
+    task = await run_in_threadpool(service.task_service.remove, tenant, task_id, example_id)
     return await reply_to_edit(request, task, wait, response)

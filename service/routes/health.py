@@ -23,7 +23,7 @@ async def alive() -> dict[str, str]:
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
     """The database answers too. Redis need not: tasks are kept until it is back."""
-    await service_of(request).lookups(keys.ever_made)
+    await service_of(request).reader(keys.ever_made)
     return {"status": "ok"}
 
 
@@ -32,6 +32,6 @@ async def measurements(request: Request) -> Response:
     with suppress(SQLAlchemyError):
         for status in ("queued", "running"):
             metrics.QUEUE_DEPTH.labels(status).set(
-                await service_of(request).lookups(queue.depth, status)
+                await service_of(request).reader(queue.depth, status)
             )
     return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

@@ -21,7 +21,7 @@ async def ready_version(
 ) -> Row:
     version = await service.waiters.until(
         topic(tenant, id),
-        lambda: service.lookups(versions.serving, tenant, id, number),
+        lambda: service.reader(versions.serving, tenant, id, number),
         lambda row: row.pk is not None or row.status == "failed",
         wait,
     )
@@ -34,7 +34,7 @@ async def ready_version(
 
 @router.post("/tasks/{task_id}/predictions", response_model=PredictionsReply)
 async def predict(task_id: PathId, body: QueriesBody, request: Request, wait: Wait = 0) -> Response:
-    """Answer queries. Pictures can also come as multipart files."""
+    """Answer queries. Images can also come as multipart files."""
     service, tenant = caller(request)
     version = await ready_version(service, tenant, task_id, body.version, wait)
     inputs = [query.input for query in body.inputs]

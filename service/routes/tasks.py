@@ -43,7 +43,7 @@ async def reply_to_edit(
     if wait and not is_settled(task):
         task = await service.waiters.until(
             topic(task.tenant, task.id),
-            lambda: service.lookups(tasks.get, edited.tenant, edited.id),
+            lambda: service.reader(tasks.get, edited.tenant, edited.id),
             lambda task: is_ready(task) or is_settled(task),
             wait,
         )
@@ -62,10 +62,10 @@ async def create_task(
 ) -> TaskReply:
     """Store a support set and queue its adaptation.
 
-    Pictures can also come as multipart files, each in a field named by its label.
+    Images can also come as multipart files, each in a field named by its label.
     """
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.editor.put, tenant, None, body, idempotency_key)
+    task = await run_in_threadpool(service.task_service.put, tenant, None, body, idempotency_key)
     return await reply_to_edit(request, task, wait, response, 201)
 
 
@@ -75,7 +75,7 @@ async def put_task(
 ) -> TaskReply:
     """The same under your own ID. The current support set changes nothing, or retries a failure."""
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.editor.put, tenant, task_id, body)
+    task = await run_in_threadpool(service.task_service.put, tenant, task_id, body)
     return await reply_to_edit(request, task, wait, response, 201)
 
 
@@ -85,7 +85,7 @@ async def patch_task(
 ) -> TaskReply:
     """Rename labels, or adapt the stored examples from another initialization."""
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.editor.patch, tenant, task_id, body)
+    task = await run_in_threadpool(service.task_service.patch, tenant, task_id, body)
     return await reply_to_edit(request, task, wait, response)
 
 
@@ -94,7 +94,7 @@ async def get_task(task_id: PathId, request: Request, wait: Wait = 0) -> TaskRep
     service, tenant = caller(request)
     task = await service.waiters.until(
         topic(tenant, task_id),
-        lambda: service.lookups(tasks.get, tenant, task_id),
+        lambda: service.reader(tasks.get, tenant, task_id),
         is_settled,
         wait,
     )
@@ -114,5 +114,5 @@ def list_tasks(request: Request, cursor: Cursor = None, limit: Limit = 50) -> Pa
 def delete_task(task_id: PathId, request: Request) -> None:
     """Erase the task with its examples and weights. This also cancels its adaptation."""
     service, tenant = caller(request)
-    service.editor.delete(tenant, task_id)
+    service.task_service.delete(tenant, task_id)
     service.waiters.wake(topic(tenant, task_id))

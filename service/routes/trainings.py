@@ -19,7 +19,7 @@ from kshot.store.database import Row
 from kshot.store.errors import NotFoundError
 
 router = context.router("Trainings")
-MOST_TASKS = 10_000
+MAX_TASKS = 10_000
 
 
 class TrainingBody(Body):
@@ -31,7 +31,7 @@ class TrainingBody(Body):
         default=None, description="By default, by the data."
     )
     tasks: (
-        Literal["all"] | Annotated[list[values.Id], Field(min_length=1, max_length=MOST_TASKS)]
+        Literal["all"] | Annotated[list[values.Id], Field(min_length=1, max_length=MAX_TASKS)]
     ) = "all"
     steps: int | None = Field(default=None, ge=0, le=100_000, strict=True)
 
@@ -70,7 +70,7 @@ def queue_training(service: Service, tenant: str, body: TrainingBody) -> Row:
             initializations.card(connection, base.pk)["kind"],
             [] if body.tasks == "all" else body.tasks,
         )
-        found = tasks.of_kind(connection, tenant, kind, ids, MOST_TASKS)
+        found = tasks.of_kind(connection, tenant, kind, ids, MAX_TASKS)
     if missing := [f"tasks[{index}]" for index, id in enumerate(ids) if id not in found]:
         raise InputError(f"there is no such task that takes {kind}", missing[0])
     if not found:
@@ -84,7 +84,7 @@ def queue_training(service: Service, tenant: str, body: TrainingBody) -> Row:
 
 async def settled(service: Service, tenant: str, id: str, wait: float) -> TrainingReply:
     row = await service.waiters.until(
-        id, lambda: service.lookups(trainings.get, tenant, id), lambda row: row.due_at is None, wait
+        id, lambda: service.reader(trainings.get, tenant, id), lambda row: row.due_at is None, wait
     )
     return TrainingReply.of(row)
 

@@ -28,7 +28,7 @@ class InputBody(Body):
     """Exactly one of the three."""
 
     text: values.Text | None = None
-    image: values.Picture | None = None
+    image: values.Image | None = None
     features: values.Features | None = None
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from kshot.models.encoders.columns import check_number
 from kshot.models.errors import InputError
 from kshot.models.examples import Label, Row
 
-LONGEST_NAME = 500
+MAX_NAME_LENGTH = 500
 REFERENCE = rf"^{NAME}(@[0-9a-f]{{12}})?$"
 TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 CELL = {"type": ["number", "string", "boolean", "null"]}
@@ -42,12 +42,12 @@ def read_number(value: Any) -> float:
 def read_label(value: Any) -> Label:
     if type(value) is int and abs(value) < 2**63:
         return value
-    if isinstance(value, str) and value.strip() and len(value) <= LONGEST_NAME:
+    if isinstance(value, str) and value.strip() and len(value) <= MAX_NAME_LENGTH:
         return check_text(value)
-    raise InvalidValueError(f"must be an integer, or a string of 1 to {LONGEST_NAME} characters")
+    raise InvalidValueError(f"must be an integer, or a string of 1 to {MAX_NAME_LENGTH} characters")
 
 
-def read_picture(value: Any) -> bytes:
+def read_image(value: Any) -> bytes:
     if isinstance(value, bytes):  # A form's file.
         return value
     if isinstance(value, str) and value.isascii():
@@ -57,7 +57,7 @@ def read_picture(value: Any) -> bytes:
             return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
         except ValueError:
             pass
-    raise InvalidValueError("must be a picture in base64 or a data: URI; URLs are not fetched")
+    raise InvalidValueError("must be an image in base64 or a data: URI; URLs are not fetched")
 
 
 def read_features(value: Any) -> Row:
@@ -68,7 +68,7 @@ def read_features(value: Any) -> Row:
         place = key[:64] if isinstance(key, str) else f"[{key}]"
         try:
             check_text(f"{key}{cell}")
-            if isinstance(cell, list | dict) or len(f"{key}{cell}") > 20 * LONGEST_NAME:
+            if isinstance(cell, list | dict) or len(f"{key}{cell}") > 20 * MAX_NAME_LENGTH:
                 raise InvalidValueError("must be a number, a short string, a boolean or null")
             if type(cell) in (int, float):
                 row[key] = read_number(cell)
@@ -88,9 +88,9 @@ LabelValue = Annotated[
     PlainValidator(read_label),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "integer"}]}),
 ]
-Picture = Annotated[
+Image = Annotated[
     bytes,
-    PlainValidator(read_picture),
+    PlainValidator(read_image),
     WithJsonSchema({"type": "string", "description": "Base64, or a data: URI."}),
 ]
 Features = Annotated[

@@ -14,8 +14,8 @@ from kshot.models.errors import InputError
 from kshot.models.examples import Example, kind_of
 from kshot.models.inference.adaptation import check_examples
 from kshot.runtime.examples import as_example
-from kshot.runtime.registry import Catalog
-from kshot.service.http.limits import MOST_SLOW_EXAMPLES, at_most
+from kshot.runtime.registry import ModelRegistry
+from kshot.service.http.limits import MAX_SLOW_EXAMPLES, at_most
 from kshot.service.schemas.bodies import ExamplesBody, PatchBody, TaskBody
 from kshot.service.tasks.support_sets import describe, is_unchanged, received, to_store
 from kshot.store import examples, tasks
@@ -24,7 +24,7 @@ from kshot.store.errors import NotFoundError
 from kshot.store.examples import StoredExample
 from kshot.store.fairness import SLOW
 
-EFFORT_OF_ENCODED = 0.25
+COST_OF_ENCODED = 0.25
 
 
 def expiry(seconds: float | None) -> dict[str, Any]:
@@ -38,26 +38,26 @@ def first_example(connection: Connection, task: Row) -> Example:
 
 
 @dataclass(frozen=True)
-class Editor:
-    catalog: Catalog
-    ring: Callable[[], None]
+class TaskService:
+    registry: ModelRegistry
+    notify: Callable[[], None]
 
     def put(self, tenant: str, id: str | None, body: TaskBody, key: str | None = None) -> Row:
         """Create or replace a task. Without an `id` it is always a new one."""
         support = received(body)
-        # Under overload, a task that would be refused must not cost the decoding of its pictures.
+        # Under overload, a task that would be refused must not cost the decoding of its images.
         if isinstance(support[0].input, bytes) and not key:
-            with self.catalog.database.read() as connection:
+            with self.registry.database.read() as connection:
                 if not (id and tasks.find(connection, tenant, id)):
                     self.queued(connection, tenant, 0)
         kind, first = kind_of(support[0].input), support[0].input
-        start = self.initialization(tenant, body.initialization or DEFAULTS[kind])
+        initialization = self.initialization(tenant, body.initialization or DEFAULTS[kind])
         stored = [to_store(example) for example in support]
         basis = {"columns": sorted(first) if isinstance(first, dict) else None}
-        values = describe(stored, basis, body.descriptions, self.catalog.settings)
-        values |= {"kind": kind, "initialization_pk": start, **expiry(body.ttl_seconds)}
-        effort = self.checked(start, support, support[0])
-        effort = self.scheduled(start, len(support), effort)
+        values = describe(stored, basis, body.descriptions, self.registry.settings)
+        values |= {"kind": kind, "initialization_pk": initialization, **expiry(body.ttl_seconds)}
+        effort = self.checked(initialization, support, support[0])
+        effort = self.scheduled(initialization, len(support), effort)
         task_id = id or uuid.uuid4().hex
 
         def change(connection: Connection) -> None:
@@ -68,7 +68,7 @@ class Editor:
                     connection, tasks.create(connection, tenant, task_id, values | state), stored
                 )
             elif (
-                task.initialization_pk != start
+                task.initialization_pk != initialization
                 or task.summary["descriptions"] != values["summary"]["descriptions"]
                 or not is_unchanged(support, examples.read(connection, task.pk, content=False))
             ):
@@ -85,8 +85,8 @@ class Editor:
     def add(self, tenant: str, id: str, body: ExamplesBody, key: str | None = None) -> Row:
         support = received(body)
         new = [to_store(example) for example in support]
-        # Pictures take long to check, so that happens before the task is locked.
-        with self.catalog.database.read() as connection:
+        # Images take long to check, so that happens before the task is locked.
+        with self.registry.database.read() as connection:
             seen = tasks.get(connection, tenant, id)
             like = first_example(connection, seen)
         checked = self.checked(seen.initialization_pk, support, like)
@@ -114,22 +114,24 @@ class Editor:
             examples.remove(connection, task.pk, example_id)
 
         task = self.commit(tenant, id, change)
-        self.catalog.database.scrub()
+        self.registry.database.scrub()
         return task
 
     def patch(self, tenant: str, id: str, body: PatchBody) -> Row:
-        start = self.initialization(tenant, body.initialization) if body.initialization else None
+        initialization = (
+            self.initialization(tenant, body.initialization) if body.initialization else None
+        )
 
         def change(connection: Connection) -> None:
             task, effort = tasks.get(connection, tenant, id, lock=True), 0.0
-            moves = start is not None and start != task.initialization_pk
+            moves = initialization is not None and initialization != task.initialization_pk
             old = examples.read(connection, task.pk, content=moves)
             if body.labels.keys() - {str(label) for label in task.summary["labels"] or ()}:
                 raise InputError("a label to rename is not one of the task's", "labels")
-            if start and moves:
+            if initialization and moves:
                 support = [as_example(task.kind, example) for example in old]
-                effort = self.checked(start, support, support[0])
-                tasks.update(connection, task.pk, {"initialization_pk": start})
+                effort = self.checked(initialization, support, support[0])
+                tasks.update(connection, task.pk, {"initialization_pk": initialization})
                 task = tasks.get(connection, tenant, id)
             new = [e._replace(label=body.labels.get(str(e.label), e.label)) for e in old]
             if new != old:
@@ -144,32 +146,32 @@ class Editor:
         return self.commit(tenant, id, change)
 
     def delete(self, tenant: str, id: str) -> None:
-        with self.catalog.database.write() as connection:
+        with self.registry.database.write() as connection:
             tasks.delete(connection, tasks.get(connection, tenant, id, lock=True).pk)
-        self.catalog.database.scrub()
+        self.registry.database.scrub()
 
     def initialization(self, tenant: str, reference: str) -> int:
         try:
-            return self.catalog.find(tenant, reference)
+            return self.registry.find(tenant, reference)
         except NotFoundError as error:
             raise InputError(str(error), "initialization") from None
 
     def checked(self, initialization_pk: int, support: Sequence[Example], like: Example) -> float:
         """Refuse examples that can't join `like`. Gives the effort of encoding them."""
-        start = self.catalog.load(initialization_pk)
-        check_examples(start, support, like)
-        return sum(start.encoder.effort(len(example.input)) for example in support)
+        initialization = self.registry.load(initialization_pk)
+        check_examples(initialization, support, like)
+        return sum(initialization.encoder.cost(len(example.input)) for example in support)
 
     def scheduled(self, initialization_pk: int, examples: int, effort: float) -> float:
         """The effort to queue a task with. Refuses more examples than a slow learner takes."""
-        start = self.catalog.load(initialization_pk)
-        if not start.learner.slow:
+        initialization = self.registry.load(initialization_pk)
+        if not initialization.learner.slow:
             return effort
-        at_most(examples, MOST_SLOW_EXAMPLES, f"examples for {start.card.name}", "support")
+        at_most(examples, MAX_SLOW_EXAMPLES, f"examples for {initialization.card.name}", "support")
         return SLOW
 
     def queued(self, connection: Connection, tenant: str, effort: float) -> dict[str, Any]:
-        return tasks.queued(connection, tenant, effort, self.catalog.settings.max_queued_tasks)
+        return tasks.queued(connection, tenant, effort, self.registry.settings.max_queued_tasks)
 
     def advance(
         self,
@@ -181,9 +183,9 @@ class Editor:
         sent: int = 0,
     ) -> None:
         """Queue the task's next version, whose new inputs take `effort` to encode."""
-        values = describe(support, task.summary, descriptions, self.catalog.settings, sent)
+        values = describe(support, task.summary, descriptions, self.registry.settings, sent)
         unfinished = task.status != "ready" and task.effort < SLOW
-        effort += task.effort if unfinished else EFFORT_OF_ENCODED * len(support)
+        effort += task.effort if unfinished else COST_OF_ENCODED * len(support)
         effort = self.scheduled(task.initialization_pk, len(support), effort)
         values |= self.queued(connection, task.tenant, effort) | {"version": task.version + 1}
         tasks.update(connection, task.pk, values)
@@ -198,7 +200,7 @@ class Editor:
     ) -> Row:
         """Make the change, unless a request with this idempotency `key` has made it."""
         digest = hashlib.sha256(repr(request).encode()).hexdigest() if key else ""
-        with self.catalog.database.write() as connection:
+        with self.registry.database.write() as connection:
             if key and (earlier := tasks.replayed(connection, tenant, key, digest)):
                 return earlier
             change(connection)
@@ -206,5 +208,5 @@ class Editor:
             if key:
                 tasks.remember(connection, task, key, digest)
         if task.status == "queued":
-            self.ring()
+            self.notify()
         return task

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from kshot.models.artifacts.initialization import CPU, Initialization, shipped
-from kshot.models.data.sampling.samplers import Shape
+from kshot.models.data.sampling.samplers import EpisodeSpec
 from kshot.models.data.synthetic.families import FAMILIES
 from kshot.models.episodes import Support
 from kshot.models.evaluation import scoring
@@ -16,8 +16,8 @@ from kshot.models.learners.bayesian.llama import LLAMA
 from kshot.models.learners.bayesian.mixture import component
 from kshot.models.networks import build_network
 from kshot.models.networks.base import Normalizer
-from kshot.models.training.options import Choices
-from kshot.models.training.setup import prepare_course, run_course
+from kshot.models.training.options import TrainOptions
+from kshot.models.training.setup import prepare_training, run_training
 
 
 def random_factors():
@@ -82,7 +82,7 @@ def test_with_one_example_at_one_position_the_factors_give_the_exact_fisher(netw
 def test_the_shipped_llama_covers_nine_in_ten_and_doubts_where_it_has_no_examples():
     start = Initialization.from_bytes(shipped()["sinusoid-llama"].read_bytes())
     learner, theta, inside = start.learner, start.theta, []
-    for support, query in scoring.draw(FAMILIES["sinusoid"], Shape(1, 10, 20), 100):
+    for support, query in scoring.draw(FAMILIES["sinusoid"], EpisodeSpec(1, 10, 20), 100):
         values, stddev, _ = learner.predict(theta, learner.adapt(theta, support), query.x)
         inside.append(((values - query.y)[:, 0].abs() < 1.645 * stddev).float().mean())
     assert 0.85 <= np.mean(inside) <= 0.95
@@ -95,11 +95,11 @@ def test_the_shipped_llama_covers_nine_in_ten_and_doubts_where_it_has_no_example
 
 @pytest.mark.parametrize("inner", ["maml", "fomaml", "meta-sgd", "reptile", "anil", "llama"])
 def test_a_mixture_weighs_its_components_own_answers_by_their_fit(inner):
-    start = prepare_course(
-        "m", ["curves"], Choices(learner="mixture", inner_learner=inner), CPU
-    ).start
+    start = prepare_training(
+        "m", ["curves"], TrainOptions(learner="mixture", inner_learner=inner), CPU
+    ).initialization
     learner, theta = start.learner, start.theta
-    ((support, query),) = scoring.draw(FAMILIES["curves"], Shape(1, 10, 5), 1)
+    ((support, query),) = scoring.draw(FAMILIES["curves"], EpisodeSpec(1, 10, 5), 1)
     alone = [
         (own, learner.inner.adapt(own, support)) for own in (component(theta, n) for n in range(3))
     ]
@@ -118,10 +118,14 @@ def test_a_mixture_weighs_its_components_own_answers_by_their_fit(inner):
 
 
 def test_a_stored_dp_mixture_adds_a_component_only_for_a_new_kind_and_keeps_the_old_one():
-    choices = Choices(learner="dp-mixture", steps=700, inner_steps=1, shots=[10], validations=1)
-    first = Initialization.from_bytes(
-        run_course(prepare_course("a", ["polynomial"], choices, CPU)).to_bytes()
+    choices = TrainOptions(
+        learner="dp-mixture", steps=700, inner_steps=1, shots=[10], validations=1
     )
-    second = run_course(prepare_course("b", ["sinusoid"], replace(choices, steps=200), CPU, first))
+    first = Initialization.from_bytes(
+        run_training(prepare_training("a", ["polynomial"], choices, CPU)).to_bytes()
+    )
+    second = run_training(
+        prepare_training("b", ["sinusoid"], replace(choices, steps=200), CPU, first)
+    )
     assert [len(each.learner.in_use(each.theta)) for each in (first, second)] == [1, 2]
     assert_close(component(second.theta, 0), component(first.theta, 0), atol=0, rtol=0)

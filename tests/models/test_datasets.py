@@ -101,13 +101,13 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, rows, delimiter):
 
 
 def test_litter_in_class_folders_is_skipped(tmp_path):
-    picture = saved(shape("disc", 0), "JPEG")
+    image = saved(shape("disc", 0), "JPEG")
     litter = [".DS_Store", "cats/Thumbs.db", "cats/._IMG.JPG", "__MACOSX/cats/IMG.JPG"]
     for name in ["cats/IMG.JPG", "dogs/1.jpeg", *litter]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(b"litter" if name in litter else picture)
+        (tmp_path / name).write_bytes(b"litter" if name in litter else image)
     dataset = read_dataset(tmp_path)
-    assert (dataset.inputs, dataset.labels) == ([picture] * 2, ["cats", "dogs"])
+    assert (dataset.inputs, dataset.labels) == ([image] * 2, ["cats", "dogs"])
 
 
 def test_the_usual_miniimagenet_layout_is_read_with_its_splits(tmp_path):

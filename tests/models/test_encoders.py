@@ -64,7 +64,7 @@ def test_texts_encoded_together_match_transformers_one_at_a_time(tmp_path, confi
     [None, Dinov2Config(**SMALL, patch_size=14), ViTConfig(**SMALL, intermediate_size=64)],
     ids=["shipped", "dinov2", "vit"],
 )
-def test_pictures_match_transformers_at_any_precision(tmp_path, monkeypatch, config, exact):
+def test_images_match_transformers_at_any_precision(tmp_path, monkeypatch, config, exact):
     name = random_model(config, tmp_path) if config else IMAGE_ENCODER
     if exact:  # As on a processor with neither bf16 nor VNNI.
         monkeypatch.setattr("kshot.models.encoders.pretrained._loaded", {})
@@ -74,13 +74,13 @@ def test_pictures_match_transformers_at_any_precision(tmp_path, monkeypatch, con
         )
     encoder, model = pretrained_encoder(VisionEncoder, name), AutoModel.from_pretrained(name)
     blots = np.random.default_rng(0).integers(256, size=(3, 4, 4, 3), dtype=np.uint8)
-    pictures = [encoder.prepare(saved(Image.fromarray(each), "PNG")) for each in blots]
-    x = torch.tensor((np.stack(pictures) / 255 - encoder.mean) / encoder.spread).float()
+    images = [encoder.prepare(saved(Image.fromarray(each), "PNG")) for each in blots]
+    x = torch.tensor((np.stack(images) / 255 - encoder.mean) / encoder.spread).float()
     output = model(x.permute(0, 3, 1, 2), output_hidden_states=True, interpolate_pos_encoding=True)
     inner = output.hidden_states[encoder.parsed_views[-1][1]]
     normalised = F.layer_norm(inner, inner.shape[-1:], eps=1e-6)
     expected = output.last_hidden_state[:, 0], normalised[:, 1:].mean(1)
-    views = encoder.encode(pictures, CPU).float()[:, [0, -1]]
+    views = encoder.encode(images, CPU).float()[:, [0, -1]]
     likeness = F.cosine_similarity(views, torch.stack(expected, 1), dim=2)
     assert likeness.min() > (0.99999 if exact else 0.98)
 
@@ -98,9 +98,9 @@ def test_the_rotation_that_stored_adapters_rely_on_stays_the_same():
 )
 def test_packing_keeps_every_sequence_whole_and_in_order(sequences, shared):
     found = {}
-    for ids, positions, owners in passes(sequences, 0, shared):
-        for index in set(owners.flatten().tolist()) - {-1}:
+    for ids, positions, sample_index in passes(sequences, 0, shared):
+        for index in set(sample_index.flatten().tolist()) - {-1}:
             assert index not in found
-            assert positions[owners == index].tolist() == list(range(len(sequences[index])))
-            found[index] = ids[owners == index].tolist()
+            assert positions[sample_index == index].tolist() == list(range(len(sequences[index])))
+            found[index] = ids[sample_index == index].tolist()
     assert found == dict(enumerate(sequences))

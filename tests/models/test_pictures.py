@@ -13,8 +13,8 @@ INK = GREY.point(lambda value: 255 * (value > 128))
 def transparent(mode):
     pixels = np.array(PLAIN.convert("RGBA"))
     pixels[pixels[..., 1] == 255] = 0  # Black, but see-through.
-    picture = Image.fromarray(pixels)
-    return picture if mode == "RGBA" else picture.quantize()
+    image = Image.fromarray(pixels)
+    return image if mode == "RGBA" else image.quantize()
 
 
 def turned_by_a_phone():
@@ -37,7 +37,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("case", FILES)
-def test_a_picture_reads_as_its_plain_rgb_form(case):
+def test_an_image_reads_as_its_plain_rgb_form(case):
     content, plain = FILES[case]
     read, expected = (
         image_files.decode(c, 32, Image.Resampling.BICUBIC)

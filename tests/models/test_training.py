@@ -6,19 +6,19 @@ import pytest
 from harness.samples import character
 from kshot.models.artifacts.initialization import CPU, Initialization
 from kshot.models.data.reading.dataset import Dataset, read_dataset
-from kshot.models.data.sampling.distributions import material_of
-from kshot.models.data.sampling.samplers import Shape
+from kshot.models.data.sampling.distributions import distribution_of
+from kshot.models.data.sampling.samplers import EpisodeSpec
 from kshot.models.errors import FormatError
 from kshot.models.progress import silent
-from kshot.models.training.checkpoints import Files
-from kshot.models.training.options import Choices
-from kshot.models.training.pipeline import Teaching
-from kshot.models.training.setup import prepare_course, run_course
+from kshot.models.training.checkpoints import FileCheckpointStore
+from kshot.models.training.options import TrainOptions
+from kshot.models.training.pipeline import TrainingPipeline
+from kshot.models.training.setup import prepare_training, run_training
 
 
-def course(**choices):
-    return prepare_course(
-        "waves", ["sinusoid"], Choices(**{"steps": 20, "tasks": 10} | choices), CPU
+def setup(**choices):
+    return prepare_training(
+        "waves", ["sinusoid"], TrainOptions(**{"steps": 20, "tasks": 10} | choices), CPU
     )
 
 
@@ -30,17 +30,23 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_course(course(), Files(tmp_path / "run"), 0, interrupt)
-    resumed = run_course(
-        course(), Files(tmp_path / "run"), 0, lambda stage, done, total: steps.append(done)
+        run_training(setup(), FileCheckpointStore(tmp_path / "run"), 0, interrupt)
+    resumed = run_training(
+        setup(),
+        FileCheckpointStore(tmp_path / "run"),
+        0,
+        lambda stage, done, total: steps.append(done),
     )
     assert steps[0] == 13
-    assert resumed.to_bytes() == run_course(course()).to_bytes()
-    assert resumed.to_bytes() != run_course(course(seed=1), Files(tmp_path / "run"), 0).to_bytes()
+    assert resumed.to_bytes() == run_training(setup()).to_bytes()
+    assert (
+        resumed.to_bytes()
+        != run_training(setup(seed=1), FileCheckpointStore(tmp_path / "run"), 0).to_bytes()
+    )
 
 
 def test_training_stops_when_validation_does_not_improve():
-    assert run_course(course(rate=0.0, steps=40, patience=2)).card.training["steps_run"] == 4
+    assert run_training(setup(rate=0.0, steps=40, patience=2)).card.training["steps_run"] == 4
 
 
 def drawings(classes=20, each=4):
@@ -52,7 +58,7 @@ def drawings(classes=20, each=4):
 
 def test_whole_classes_are_held_out():
     dataset = drawings()
-    split = material_of(dataset, 0, None).split
+    split = distribution_of(dataset, 0, None).split
     parts = [
         {dataset.labels[row] for row in np.concatenate(p)}
         for p in (split.train, split.validation, split.test)
@@ -61,13 +67,13 @@ def test_whole_classes_are_held_out():
 
 
 @pytest.mark.parametrize("network", ["omniglot", "miniimagenet", "wide"])
-def test_episodes_share_no_picture_between_support_and_queries(network):
-    choices = Choices(learner="protonet", network=network)
-    pictures = prepare_course("drawn", [drawings()], choices, CPU)
+def test_episodes_share_no_image_between_support_and_queries(network):
+    choices = TrainOptions(learner="protonet", network=network)
+    images = prepare_training("drawn", [drawings()], choices, CPU)
     ((support, query),) = (
-        pictures.source("train").sample(np.random.default_rng(0), Shape(5, 2, 2), 1).tasks()
+        images.sampler("train").sample(np.random.default_rng(0), EpisodeSpec(5, 2, 2), 1).tasks()
     )
-    start = pictures.start
+    start = images.initialization
     assert len({x.numpy().tobytes() for part in (support, query) for x in part.x}) == 20
     assert start.learner.predict(
         start.theta, start.learner.adapt(start.theta, support), query.x
@@ -75,7 +81,7 @@ def test_episodes_share_no_picture_between_support_and_queries(network):
 
 
 def test_a_damaged_or_newer_file_is_refused_with_the_reason():
-    content = course().start.to_bytes()
+    content = setup().initialization.to_bytes()
     assert Initialization.from_bytes(content).to_bytes() == content
     with pytest.raises(FormatError, match="damaged"):
         Initialization.from_bytes(content[:-9])
@@ -90,15 +96,15 @@ def test_a_deep_training_learns_adapters_and_leaves_its_head_alone(tmp_path):
         for n in range(6)
     ]
     (tmp_path / "notes.csv").write_text("\n".join(["text,label", *rows]))
-    choices = Choices("deep", inner_steps=2, steps=2, ways=[2], shots=[2], queries=2)
-    teaching = Teaching("notes", [read_dataset(tmp_path / "notes.csv")], choices, CPU)
-    teaching = teaching.with_default_base()
-    course = prepare_course("notes", teaching.data, choices, CPU, teaching.base)
-    theta = {name: w.clone().requires_grad_() for name, w in course.start.theta.items()}
-    batch = course.source("train").sample(np.random.default_rng(0), Shape(4, 2, 2), 1)
-    course.start.learner.batch_loss(theta, batch).backward()
+    choices = TrainOptions("deep", inner_steps=2, steps=2, ways=[2], shots=[2], queries=2)
+    pipeline = TrainingPipeline("notes", [read_dataset(tmp_path / "notes.csv")], choices, CPU)
+    pipeline = pipeline.with_default_base()
+    setup = prepare_training("notes", pipeline.data, choices, CPU, pipeline.base)
+    theta = {name: w.clone().requires_grad_() for name, w in setup.initialization.theta.items()}
+    batch = setup.sampler("train").sample(np.random.default_rng(0), EpisodeSpec(4, 2, 2), 1)
+    setup.initialization.learner.batch_loss(theta, batch).backward()
     learned = {name for name, w in theta.items() if w.grad is not None and w.grad.any()}
     assert learned == {name for name in theta if "adapters" in name} and len(learned) == 4
-    trained = teaching.run(Files(tmp_path / "run"), silent, {})
-    assert all(trained.theta[name].equal(w) for name, w in teaching.base.theta.items())
+    trained = pipeline.run(FileCheckpointStore(tmp_path / "run"), silent, {})
+    assert all(trained.theta[name].equal(w) for name, w in pipeline.base.theta.items())
     assert {"after adaptation", "base"} <= trained.card.scores["methods"].keys()

@@ -24,7 +24,7 @@ def with_row(**fields):
     return [{"features": {"age": 1}, "target": 1}, {"features": {"age": 2}, "target": 2} | fields]
 
 
-def with_picture(content):
+def with_image(content):
     return [
         GOOD,
         (as_input(content) if isinstance(content, bytes) else {"image": content}) | {"label": "b"},
@@ -50,12 +50,12 @@ REFUSED = {
     "other keys": (with_row(features={"height": 2}), "support[1].features"),
     "a nested row": (with_row(features={"age": [2]}), "support[1].features.age"),
     "too many values": (with_row(features=[0] * 4097), "support[1].features"),
-    "not base64": (with_picture("what?!"), "support[1].image"),
-    "a URL": (with_picture("http://localhost/cat.png"), "URLs are not fetched"),
-    "not a picture": (with_picture(b"plain words"), "support[1].image"),
-    "a PNG cut short": (with_picture(saved(shape("box", 0))[:-60]), "support[1].image"),
-    "a JPEG cut short": (with_picture(saved(shape("box", 0), "JPEG")[:-300]), "support[1].image"),
-    "50,000 pixels a side": (with_picture(claiming_to_be_huge()), "pixels"),
+    "not base64": (with_image("what?!"), "support[1].image"),
+    "a URL": (with_image("http://localhost/cat.png"), "URLs are not fetched"),
+    "not an image": (with_image(b"plain words"), "support[1].image"),
+    "a PNG cut short": (with_image(saved(shape("box", 0))[:-60]), "support[1].image"),
+    "a JPEG cut short": (with_image(saved(shape("box", 0), "JPEG")[:-300]), "support[1].image"),
+    "50,000 pixels a side": (with_image(claiming_to_be_huge()), "pixels"),
     "too many examples": ([{}] * 10_001, "limit of 10,000"),
     "too many classes": ([{"text": "x", "label": n} for n in range(1001)], "limit of 1,000"),
 }

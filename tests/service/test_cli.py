@@ -42,7 +42,7 @@ def test_tickets_go_from_a_table_to_predictions_and_an_export_gives_the_same(emb
     assert confidences == pytest.approx([line["confidence"] for line in served], abs=embedded.drift)
 
 
-def test_a_folder_of_pictures_is_adapted_and_a_broken_one_is_named(embedded, tmp_path):
+def test_a_folder_of_images_is_adapted_and_a_broken_one_is_named(embedded, tmp_path):
     for kind in ("disc", "box"):
         (tmp_path / kind).mkdir()
         (tmp_path / kind / "1.png").write_bytes(saved(shape(kind, 1)))

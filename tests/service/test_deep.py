@@ -82,7 +82,7 @@ def test_tasks_share_a_pass_without_touching_each_other_and_order_changes_nothin
     assert models[0].to_bytes() == models[2].to_bytes()
 
 
-def test_a_picture_task_reports_progress_and_lets_quick_ones_through(api):
+def test_an_image_task_reports_progress_and_lets_quick_ones_through(api):
     body = {"support": characters([4] * 4), "initialization": "image-deep"}
     slow = api.http.post("/v1/tasks", json=body).json()
     progress = eventually(lambda: api.settled(slow, 0)["progress"])

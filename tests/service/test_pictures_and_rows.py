@@ -12,7 +12,7 @@ def task(embedded):
     return embedded.adapt(shapes())
 
 
-def test_pictures_are_sorted_by_the_default_initialization(api):
+def test_images_are_sorted_by_the_default_initialization(api):
     task = api.adapt(shapes())
     queries = [as_input(saved(shape(kind, 9), "JPEG")) for kind in ("box", "cross", "disc")]
     assert task["initialization"].startswith("image@")
@@ -31,7 +31,7 @@ def test_base64_is_read_as_clients_write_it(embedded, task):
     assert answers[1:] == answers[:1] * 3
 
 
-def test_the_end_of_a_long_thin_picture_is_seen(embedded):
+def test_the_end_of_a_long_thin_image_is_seen(embedded):
     def thin(kind, seed):
         return as_input(saved(shape(kind, seed, (700, 96))))
 
@@ -42,7 +42,7 @@ def test_the_end_of_a_long_thin_picture_is_seen(embedded):
     ]
 
 
-def test_pictures_can_be_posted_as_files(embedded):
+def test_images_can_be_posted_as_files(embedded):
     files = [
         (kind, (f"{n}.png", saved(shape(kind, n)))) for kind in ("disc", "box") for n in range(2)
     ]
@@ -54,7 +54,7 @@ def test_pictures_can_be_posted_as_files(embedded):
     assert [score["label"] for score in reply.json()["predictions"][0]["scores"]] == ["box"]
 
 
-def test_pictures_can_have_targets(embedded):
+def test_images_can_have_targets(embedded):
     def grey(level):
         return as_input(saved(Image.new("L", (32, 32), level)))
 

@@ -8,25 +8,25 @@ import torch
 
 from harness.samples import texts, wave
 from kshot.models.encoders.text import TextEncoder
-from kshot.runtime.registry import Catalog
+from kshot.runtime.registry import ModelRegistry
 from kshot.service.schemas.bodies import ExamplesBody, TaskBody
-from kshot.service.tasks.editing import Editor
+from kshot.service.tasks.editing import TaskService
 from kshot.store import queue, tables, tasks, tenants
 from kshot.worker.jobs import adapt
 
 
 class Shop:
     def __init__(self, settings, database):
-        self.database, catalog = database, Catalog(settings, database)
-        self.editor, self.adapter = (
-            Editor(catalog, lambda: None),
-            adapt.Adapter(catalog, lambda topic: None),
+        self.database, registry = database, ModelRegistry(settings, database)
+        self.task_service, self.adapter = (
+            TaskService(registry, lambda: None),
+            adapt.AdaptJob(registry, lambda topic: None),
         )
 
     def put(self, id, support=None, initialization="sinusoid-maml", tenant="default"):
         with self.database.write() as connection:
             tenants.ensure(connection, tenant)
-        self.editor.put(
+        self.task_service.put(
             tenant, id, TaskBody(support=support or wave(0)[0], initialization=initialization)
         )
 
@@ -83,7 +83,9 @@ def test_adding_an_example_encodes_that_one_only(shop, encoded):
     shop.put("a", texts(), "text")
     shop.run()
     encoded.clear()
-    shop.editor.add("default", "a", ExamplesBody(support=[{"text": "a new one", "label": "login"}]))
+    shop.task_service.add(
+        "default", "a", ExamplesBody(support=[{"text": "a new one", "label": "login"}])
+    )
     shop.run()
     assert (encoded, shop.get("a").ready_version) == (["a new one"], 2)
 
@@ -121,10 +123,10 @@ def test_only_crashes_while_alone_count_and_lapsed_leases_have_a_larger_budget(s
     shop.put("b")
     assert len(shop.do(queue.claim, "batch", 60, 512)) == 2
     shop.do(queue.release, "batch", crashed=True)
-    for _ in range(2 * queue.MOST_CRASHES + 2):
+    for _ in range(2 * queue.MAX_CRASHES + 2):
         assert len(shop.do(queue.claim, "lapsing", -1, 512)) == 1
         shop.do(queue.release_lapsed)
-    for _ in range(2 * queue.MOST_CRASHES):
+    for _ in range(2 * queue.MAX_CRASHES):
         assert len(shop.do(queue.claim, "alone", 60, 512)) == 1
         shop.do(queue.release, "alone", crashed=True)
     assert [shop.get(id).status for id in "ab"] == ["failed", "failed"]
@@ -144,5 +146,5 @@ def test_deleting_erases_examples_embeddings_and_weights(shop):
     shop.put("a", texts(), "text")
     shop.run()
     assert counts() == [9, 12, 1]
-    shop.editor.delete("default", "a")
+    shop.task_service.delete("default", "a")
     assert counts() == [0, 0, 0]

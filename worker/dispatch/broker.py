@@ -38,7 +38,7 @@ def create_app(settings: Settings) -> Celery:
     return celery
 
 
-def ring(celery: Celery, redis: RedisSignals, job: str) -> None:
+def notify(celery: Celery, redis: RedisSignals, job: str) -> None:
     """Call a worker. One unanswered call is enough, since each batch is followed by a call."""
     if not redis.redis.llen(job):
         celery.send_task(job, queue=job)

@@ -17,11 +17,11 @@ from kshot.runtime.settings import Settings
 from kshot.store import queue
 from kshot.store.database import Database
 from kshot.worker import metrics
-from kshot.worker.dispatch.broker import ADAPT, TRAIN, create_app, ring
+from kshot.worker.dispatch.broker import ADAPT, TRAIN, create_app, notify
 from kshot.worker.dispatch.trainer import Trainer
 
 if TYPE_CHECKING:
-    from kshot.worker.jobs.adapt import Adapter
+    from kshot.worker.jobs.adapt import AdaptJob
 
 
 @cache
@@ -36,13 +36,13 @@ def redis() -> RedisSignals:
 
 
 @cache
-def adapter() -> "Adapter":
+def adapter() -> "AdaptJob":
     """Imported late, so that only the pool's children load PyTorch."""
-    from kshot.runtime.registry import Catalog, open_database
-    from kshot.worker.jobs.adapt import Adapter
+    from kshot.runtime.registry import ModelRegistry, open_database
+    from kshot.worker.jobs.adapt import AdaptJob
 
     settings = Settings()
-    return Adapter(Catalog(settings, open_database(settings)), redis().announce)
+    return AdaptJob(ModelRegistry(settings, open_database(settings)), redis().announce)
 
 
 class Supervised(Request):  # type: ignore[misc]
@@ -65,7 +65,7 @@ class Supervised(Request):  # type: ignore[misc]
 def adapt(job: Any) -> None:
     if adapter().run(lease=job.request.id):
         with suppress(RedisError, OperationalError):
-            ring(job.app, redis(), ADAPT)
+            notify(job.app, redis(), ADAPT)
 
 
 @cache
@@ -80,7 +80,7 @@ def train() -> None:
 def warm_up(**_: Any) -> None:
     # The first job tries again, and a child that raised here would be replaced without end.
     with suppress(Exception):
-        adapter().catalog.preload()
+        adapter().registry.preload()
 
 
 def set_up_logs(**_: Any) -> None:

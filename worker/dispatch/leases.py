@@ -14,7 +14,7 @@ from kshot.store.database import Database
 log = structlog.get_logger()
 
 
-class Renewer:
+class LeaseHeartbeat:
     def __init__(self, database: Database, seconds: float) -> None:
         self.database = database
         self.seconds = seconds

@@ -17,13 +17,13 @@ from kshot.models.inference.adapted_model import AdaptedModel
 from kshot.models.progress import Progress, silent
 from kshot.runtime.events import topic
 from kshot.runtime.examples import as_example
-from kshot.runtime.registry import Catalog
+from kshot.runtime.registry import ModelRegistry
 from kshot.store import embeddings, examples, queue
 from kshot.store.database import Row
 from kshot.store.fairness import LONGEST_TURN
 from kshot.worker import metrics
-from kshot.worker.dispatch.leases import Renewer
-from kshot.worker.jobs.cooperative_yield import Interludes
+from kshot.worker.dispatch.leases import LeaseHeartbeat
+from kshot.worker.jobs.cooperative_yield import CooperativeYield
 
 Result = tuple[AdaptedModel, Json] | str
 """A model with its report, or why there is none."""
@@ -34,16 +34,16 @@ log = structlog.get_logger()
 
 
 def adapt_each(
-    start: Initialization, tasks: Sequence[Task], progress: Progress = silent
+    initialization: Initialization, tasks: Sequence[Task], progress: Progress = silent
 ) -> Sequence[Result]:
     """As one batch. If that fails, or memory runs out, in halves: a bad task fails alone."""
     try:
-        return adapt(start, tasks, progress)
+        return adapt(initialization, tasks, progress)
     except Exception as error:
         if len(tasks) == 1 or isinstance(error, EncoderUnavailableError):
             return [reason_for(error)] * len(tasks)
     half = len(tasks) // 2
-    return [*adapt_each(start, tasks[:half]), *adapt_each(start, tasks[half:])]
+    return [*adapt_each(initialization, tasks[:half]), *adapt_each(initialization, tasks[half:])]
 
 
 def reason_for(error: Exception) -> str:
@@ -54,31 +54,31 @@ def reason_for(error: Exception) -> str:
 
 
 @dataclass(frozen=True)
-class Adapter:
-    catalog: Catalog
+class AdaptJob:
+    registry: ModelRegistry
     announce: Callable[[str], None]
 
     @cached_property
-    def renewer(self) -> Renewer:
-        return Renewer(self.catalog.database, self.catalog.settings.lease_seconds)
+    def heartbeat(self) -> LeaseHeartbeat:
+        return LeaseHeartbeat(self.registry.database, self.registry.settings.lease_seconds)
 
     @property
-    def effort(self) -> int:
+    def cost(self) -> int:
         """How much to take on before others get a turn."""
-        return LONGEST_TURN * (GPU_SPEEDUP if self.catalog.device.type == "cuda" else 1)
+        return LONGEST_TURN * (GPU_SPEEDUP if self.registry.device.type == "cuda" else 1)
 
     def run(self, lease: str) -> bool:
         """Work on the tasks whose turn it is. False if none was waiting."""
-        with self.renewer.holding(lease):
+        with self.heartbeat.holding(lease):
             return self.take_turn(lease)
 
     def take_turn(self, lease: str, quick: bool = False) -> bool:
-        seconds = self.catalog.settings.lease_seconds
-        with self.catalog.database.write(durable=False) as connection:
-            rows = queue.claim(connection, lease, seconds, self.effort, quick)
+        seconds = self.registry.settings.lease_seconds
+        with self.registry.database.write(durable=False) as connection:
+            rows = queue.claim(connection, lease, seconds, self.cost, quick)
         if not rows:
             return False
-        if rows[0].effort <= self.effort or not self.encode_part(rows[0], lease):
+        if rows[0].effort <= self.cost or not self.encode_part(rows[0], lease):
             self.adapt(rows, lease)
         for row in rows:
             self.announce(topic(row.tenant, row.id))
@@ -86,24 +86,24 @@ class Adapter:
 
     def encode_part(self, row: Row, lease: str) -> bool:
         """One turn's worth of a large task's inputs. False if the rest fits in this turn."""
-        database = self.catalog.database
+        database = self.registry.database
         try:
-            encoder = self.catalog.load(row.initialization_pk).encoder
+            encoder = self.registry.load(row.initialization_pk).encoder
             if not isinstance(encoder, PretrainedEncoder):
                 return False
             with database.read() as connection:
                 sizes = embeddings.missing(connection, row.pk, encoder.key)
-                part = encoder.portions(list(sizes.values()), self.effort)[0]
+                part = encoder.chunks(list(sizes.values()), self.cost)[0]
                 if part.stop >= len(sizes):
                     return False
                 contents = examples.contents(connection, list(sizes)[part])
             inputs = [encoder.prepare(from_bytes(encoder.kind, c)) for c in contents.values()]
-            x = encoder.encode(inputs, self.catalog.device)
+            x = encoder.encode(inputs, self.registry.device)
         except KshotError:
             return False  # Adapting meets the same error, and records it.
-        rest = sum(map(encoder.effort, list(sizes.values())[part.stop :]))
+        rest = sum(map(encoder.cost, list(sizes.values())[part.stop :]))
         with database.write(durable=False) as connection:
-            if queue.give_way(connection, row, lease, max(rest, self.effort + 1)):
+            if queue.give_way(connection, row, lease, max(rest, self.cost + 1)):
                 new = dict(zip(contents, map(encoder.to_bytes, x), strict=True))
                 embeddings.add(connection, row.pk, encoder.key, new)
         return True
@@ -113,21 +113,21 @@ class Adapter:
         # In a fixed order, so that two workers can't deadlock.
         rows = sorted(rows, key=lambda row: row.pk)
         try:
-            start = self.catalog.load(rows[0].initialization_pk)
+            initialization = self.registry.load(rows[0].initialization_pk)
         except KshotError as error:
             self.store([(row, str(error), None) for row in rows], lease, started)
             return
-        tasks = self.read(rows, start)
+        tasks = self.read(rows, initialization)
         run_quick = partial(self.take_turn, lease, quick=True)
-        progress = Interludes(self.catalog.database, rows[0], lease, run_quick)
-        results = adapt_each(start, list(tasks.values()), progress) if tasks else []
+        progress = CooperativeYield(self.registry.database, rows[0], lease, run_quick)
+        results = adapt_each(initialization, list(tasks.values()), progress) if tasks else []
         current = [row for row in rows if row.pk in tasks]
         self.store(list(zip(current, results, tasks.values(), strict=True)), lease, started)
 
-    def read(self, rows: list[Row], start: Initialization) -> dict[int, Task]:
+    def read(self, rows: list[Row], initialization: Initialization) -> dict[int, Task]:
         """By the task's key. Those edited or deleted since they were claimed are left out."""
-        encoder, tasks = start.encoder, {}
-        with self.catalog.database.read() as connection:
+        encoder, tasks = initialization.encoder, {}
+        with self.registry.database.read() as connection:
             for row in rows:
                 support, stored = examples.of_version(connection, row.pk, row.version, encoder.key)
                 if not support:
@@ -144,9 +144,9 @@ class Adapter:
     def store(
         self, done: list[tuple[Row, Result, Task | None]], lease: str, started: float
     ) -> None:
-        seconds, kept = time.time() - started, self.catalog.settings.kept_versions
+        seconds, kept = time.time() - started, self.registry.settings.kept_versions
         timings = {"adapt_seconds": round(seconds, 4), "batch_size": len(done)}
-        with self.catalog.database.write() as connection:
+        with self.registry.database.write() as connection:
             for row, result, task in done:
                 if isinstance(result, str):
                     queue.settle(connection, row.pk, lease, "failed", {"error": result})

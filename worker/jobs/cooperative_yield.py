@@ -15,7 +15,7 @@ SECONDS_APART = 0.1
 
 
 @dataclass
-class Interludes:
+class CooperativeYield:
     """A `Progress`. Quick tasks get as much time as the slow one has just had."""
 
     database: Database

@@ -11,8 +11,8 @@ from kshot.runtime.examples import as_example
 from kshot.store import examples, tasks
 from kshot.store.database import Database
 
-MOST_EXAMPLES = 200_000
-MOST_BYTES = 2**31
+MAX_EXAMPLES = 200_000
+MAX_BYTES = 2**31
 
 
 def layout(example: Example) -> Hashable:
@@ -34,7 +34,7 @@ def read_history(
         with database.read() as connection:
             id, stored = tasks.id_of(connection, tenant, pk), examples.read(connection, pk)
         count, size = count + len(stored), size + sum(len(e.content) for e in stored)
-        if count > MOST_EXAMPLES or size > MOST_BYTES:
+        if count > MAX_EXAMPLES or size > MAX_BYTES:
             break
         support = [as_example(base.kind, example) for example in stored]
         if id and support and (chosen or support[0].answer in base.answers):

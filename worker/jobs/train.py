@@ -13,10 +13,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from kshot.models.artifacts.card import Json
 from kshot.models.artifacts.initialization import Initialization, version_of
 from kshot.models.errors import KshotError
-from kshot.models.training.options import Choices
-from kshot.models.training.pipeline import Teaching, beats_its_base
+from kshot.models.training.options import TrainOptions
+from kshot.models.training.pipeline import TrainingPipeline, beats_its_base
 from kshot.runtime import logs
-from kshot.runtime.registry import Catalog
+from kshot.runtime.registry import ModelRegistry
 from kshot.runtime.settings import Settings
 from kshot.store import initializations, trainings
 from kshot.store.database import Database, Row
@@ -34,18 +34,18 @@ class CancelledError(Exception):
 
 @dataclass
 class Job:
-    catalog: Catalog
+    registry: ModelRegistry
     row: Row
     lease: str
     report: Json = field(default_factory=dict)
     held: bool = True
 
     def read(self, number: int) -> bytes | None:
-        with self.catalog.database.read() as connection:
+        with self.registry.database.read() as connection:
             return trainings.read_checkpoint(connection, self.row.pk, number)
 
     def write(self, number: int, content: bytes) -> None:
-        with self.catalog.database.write() as connection:
+        with self.registry.database.write() as connection:
             trainings.write_checkpoint(connection, self.lease, number, content)
 
     def progress(self, stage: str, done: int, total: int) -> None:
@@ -54,26 +54,26 @@ class Job:
         self.report = {"progress": {"stage": stage, "done": done, "total": total}}
 
     def keep_reporting(self) -> None:
-        seconds = self.catalog.settings.lease_seconds
+        seconds = self.registry.settings.lease_seconds
         while self.held:
             time.sleep(REPORT_SECONDS)
             with (
                 suppress(SQLAlchemyError),
-                self.catalog.database.write(durable=False) as connection,
+                self.registry.database.write(durable=False) as connection,
             ):
                 self.held = trainings.renew(
                     connection, self.lease, seconds, self.report or self.row.report
                 )
 
     def teach(self) -> Initialization:
-        catalog, tenant, request = self.catalog, self.row.tenant, self.row.request
-        base = catalog.load(catalog.find(tenant, request["base"]))
+        registry, tenant, request = self.registry, self.row.tenant, self.row.request
+        base = registry.load(registry.find(tenant, request["base"]))
         data = read_history(
-            catalog.database, tenant, request["task_pks"], base.card, request["chosen"]
+            registry.database, tenant, request["task_pks"], base.card, request["chosen"]
         )
-        choices = Choices(request["learner"], steps=request["steps"])
-        teaching = Teaching(request["name"], [data], choices, catalog.device, base)
-        return teaching.run(self, self.progress, {"command": "POST /v1/initializations"})
+        choices = TrainOptions(request["learner"], steps=request["steps"])
+        pipeline = TrainingPipeline(request["name"], [data], choices, registry.device, base)
+        return pipeline.run(self, self.progress, {"command": "POST /v1/initializations"})
 
     def run(self) -> None:
         threading.Thread(target=self.keep_reporting, daemon=True).start()
@@ -88,7 +88,7 @@ class Job:
             log.warning("a training failed", **ids, exc_info=error)
             known = isinstance(error, KshotError | StoreError)
             reason = str(error) if known else f"training failed with {type(error).__name__}"
-            with self.catalog.database.write() as connection:
+            with self.registry.database.write() as connection:
                 trainings.settle(connection, self.lease, "failed", {"error": reason})
             return
         card, content = trained.card, trained.to_bytes()
@@ -98,7 +98,7 @@ class Job:
             "promoted": better,
             "scores": card.scores,
         }
-        with self.catalog.database.write() as connection:
+        with self.registry.database.write() as connection:
             if trainings.settle(connection, self.lease, "ready", report):
                 naming: initializations.Naming = "always" if better else "never"
                 initializations.add(
@@ -118,14 +118,14 @@ def main() -> None:
     os.nice(10)
     settings = Settings()
     logs.configure(settings.log_level)
-    catalog = Catalog(settings, Database(settings.data_dir, settings.database_url))
+    registry = ModelRegistry(settings, Database(settings.data_dir, settings.database_url))
     while True:
         lease = uuid.uuid4().hex
-        with catalog.database.write() as connection:
+        with registry.database.write() as connection:
             row = trainings.claim(connection, lease, settings.lease_seconds)
         if row is None:
             return
-        Job(catalog, row, lease).run()
+        Job(registry, row, lease).run()
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from kshot.models.examples import Example, Input, Kind, Label, digest_of, kind_o
 from kshot.models.modalities import image_files
 
 SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
-LITTER = {"__MACOSX", "@eaDir"}
+IGNORED_NAMES = {"__MACOSX", "@eaDir"}
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:
     except OSError as error:
         raise InputError(error.strerror or str(error), str(error.filename or path)) from None
     if not dataset.inputs:
-        raise InputError("there are no rows, pictures or texts in it", path.name)
+        raise InputError("there are no rows, images or texts in it", path.name)
     return dataset
 
 
@@ -111,11 +111,11 @@ def read_folder(root: Path) -> Dataset:
     """Files under one folder for each class, perhaps inside `train`, `val` and `test`."""
     name = root.resolve().name
     if (root / "train.csv").exists() and (root / "images").is_dir():
-        return read_listed_pictures(root)
+        return read_listed_images(root)
     files = [
         path.relative_to(root)
         for path in sorted(root.rglob("*"))
-        if not any(part[0] == "." or part in LITTER for part in path.relative_to(root).parts)
+        if not any(part[0] == "." or part in IGNORED_NAMES for part in path.relative_to(root).parts)
         and path.is_file()
     ]
     found = [path for path in files if path.suffix.lower() in image_files.SUFFIXES]
@@ -133,7 +133,7 @@ def read_folder(root: Path) -> Dataset:
     return replace(dataset, labels=[unicodedata.normalize("NFC", "/".join(p)) for p in folders])
 
 
-def read_listed_pictures(root: Path) -> Dataset:
+def read_listed_images(root: Path) -> Dataset:
     """miniImageNet's usual layout: `images/`, and a `filename,label` table for each split."""
     dataset = Dataset(root.resolve().name, [], [])
     for split in SPLITS:
@@ -146,7 +146,7 @@ def read_listed_pictures(root: Path) -> Dataset:
     return dataset
 
 
-def read_rows(path: Path, names: ColumnNames, picture_folder: Path | None = None) -> Dataset:
+def read_rows(path: Path, names: ColumnNames, image_folder: Path | None = None) -> Dataset:
     roles = [names.text, names.image, names.label, names.target, names.task]
     table = read_table(path, [*roles, *names.features])
     defaults = ColumnNames()
@@ -170,7 +170,7 @@ def read_rows(path: Path, names: ColumnNames, picture_folder: Path | None = None
     if not names.features and (text := column(names.text)):
         inputs = ["" if cell is None else str(cell).strip() for cell in table.columns[text]]
     elif not names.features and (image := column(names.image)):
-        inputs = read_pictures(table.columns[image], picture_folder or path.parent, image)
+        inputs = read_images(table.columns[image], image_folder or path.parent, image)
     else:
         others = [names.task, names.id, names.split, names.group, *names.ignored]
         taken = {label, target, *map(column, others)}
@@ -195,13 +195,13 @@ def read_rows(path: Path, names: ColumnNames, picture_folder: Path | None = None
     )
 
 
-def read_pictures(cells: list[Any], folder: Path, column: str) -> list[Input]:
+def read_images(cells: list[Any], folder: Path, column: str) -> list[Input]:
     """From bytes, from Hugging Face's `{bytes, path}`, or from paths relative to the table."""
     inputs: list[Input] = []
     for number, cell in enumerate(cells, 1):
         source = (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
         if not source:
-            raise InputError("the picture is missing", f"row {number}, column {column}")
+            raise InputError("the image is missing", f"row {number}, column {column}")
         is_content = isinstance(source, bytes)
         inputs.append(
             source if is_content else (folder / str(source).strip().replace("\\", "/")).read_bytes()

@@ -19,7 +19,7 @@ from kshot.models.errors import InputError
 from kshot.models.examples import Cell
 
 DELIMITERS = ",;\t|"
-MOST_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
 
 
 def plain(name: str) -> str:
@@ -112,7 +112,7 @@ def read_csv(text: str, wanted: set[str]) -> Table:
         (
             (len(wanted & set(map(plain, row))), delimiter == ",", -line, delimiter)
             for delimiter in DELIMITERS
-            for line, row in enumerate(islice(reader(delimiter), MOST_TITLE_ROWS))
+            for line, row in enumerate(islice(reader(delimiter), MAX_TITLE_ROWS))
         ),
         default=(0, False, 0, ","),
     )

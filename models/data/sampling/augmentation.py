@@ -7,24 +7,24 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from kshot.models.data.sampling.samplers import Pool, Shape, Source
+from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSampler, EpisodeSpec
 from kshot.models.episodes import Episode, Support, stack_episodes
 
-MOST_EXAMPLES = 450
-MOST_QUERIES = 120
+MAX_EXAMPLES = 450
+MAX_QUERIES = 120
 
 
 @dataclass(frozen=True)
-class Rough:
+class AugmentedSampler:
     """One episode a batch: with unequal shots, poor names, outsiders, or targets for labels."""
 
-    sources: Sequence[Source]
+    sources: Sequence[EpisodeSampler]
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
-        ways = max(2, min(shape.ways, MOST_EXAMPLES // shape.shots))
-        shape = Shape(ways, shape.shots, max(2, min(shape.queries, MOST_QUERIES // ways)))
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
+        ways = max(2, min(shape.ways, MAX_EXAMPLES // shape.shots))
+        shape = EpisodeSpec(ways, shape.shots, max(2, min(shape.queries, MAX_QUERIES // ways)))
         own, other = rng.permutation(len(self.sources))[[0, -1]]
-        narrow = rng.random() < 0.4 and isinstance(self.sources[own], Pool)
+        narrow = rng.random() < 0.4 and isinstance(self.sources[own], DatasetSampler)
         drawn = shape._replace(ways=ways * 6) if narrow else shape
         support, query = self.sources[own].sample(rng, drawn, 1).tasks()[0]
         if support.regression:
@@ -32,14 +32,14 @@ class Rough:
         if narrow:
             support, query = closest_classes(rng, Episode(support, query), ways)
         if support.x.dim() == 3 and rng.random() < 0.4:
-            support, query = muddled(rng, Episode(support, query))
+            support, query = with_view_noise(rng, Episode(support, query))
         if rng.random() < 0.1:
             return stack_episodes([with_targets(rng, Episode(support, query))])
         if rng.random() < 0.3:
             sizes = torch.from_numpy(rng.integers(1, shape.shots + 1, support.y.shape[1])).float()
             support = support.rows((support.y.cumsum(0) * support.y).sum(1) <= support.y @ sizes)
-        support = support._replace(names=spoil(rng, support.names))
-        outsiders = self.sources[other].sample(rng, Shape(20, 1, 1), 1).query.x[0]
+        support = support._replace(names=corrupt_names(rng, support.names))
+        outsiders = self.sources[other].sample(rng, EpisodeSpec(20, 1, 1), 1).query.x[0]
         if outsiders.shape[1:] == query.x.shape[1:] and own != other:
             y = F.pad(query.y, (0, 0, 0, len(outsiders)))
             query = Support.of(torch.cat([query.x, outsiders]), y)
@@ -47,22 +47,22 @@ class Rough:
 
 
 @dataclass(frozen=True)
-class Blurred:
+class BlurredSampler:
     """Most episodes of pixels [..., side, side, 3] at a low resolution, and some of them dim.
 
     Clear photographs are told apart before any step, so they teach adapters nothing.
     """
 
-    source: Source
+    source: EpisodeSampler
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         batch = self.source.sample(rng, shape, count)
         side, light = int(np.exp(rng.uniform(2.6, 4.6))), min(1, rng.uniform(0.3, 2))
 
         def blurred(part: Support) -> Support:
-            pictures = part.x.flatten(0, 1).permute(0, 3, 1, 2) * light
-            small = F.interpolate(pictures.float(), side, mode="bilinear", antialias=True)
-            large = F.interpolate(small, pictures.shape[2:], mode="bicubic").clamp(0, 255)
+            images = part.x.flatten(0, 1).permute(0, 3, 1, 2) * light
+            small = F.interpolate(images.float(), side, mode="bilinear", antialias=True)
+            large = F.interpolate(small, images.shape[2:], mode="bicubic").clamp(0, 255)
             return part._replace(x=large.permute(0, 2, 3, 1).byte().reshape(part.x.shape))
 
         return Episode(*map(blurred, batch))
@@ -81,7 +81,7 @@ def closest_classes(rng: np.random.Generator, episode: Episode, ways: int) -> Ep
     return Episode(*map(only, episode))
 
 
-def muddled(rng: np.random.Generator, episode: Episode) -> Episode:
+def with_view_noise(rng: np.random.Generator, episode: Episode) -> Episode:
     """Each view gets its own dose of other rows, as in a field where other layers are the best."""
     x = torch.cat([part.x for part in episode])
     doses = torch.from_numpy(rng.uniform(0, 1.2, (x.shape[1], 1)) ** 2).float()
@@ -90,7 +90,7 @@ def muddled(rng: np.random.Generator, episode: Episode) -> Episode:
     return Episode(*(part._replace(x=rows) for part, rows in zip(episode, parts, strict=True)))
 
 
-def spoil(rng: np.random.Generator, names: torch.Tensor) -> torch.Tensor:
+def corrupt_names(rng: np.random.Generator, names: torch.Tensor) -> torch.Tensor:
     """Names as they are, or none, or only some, or ones that belong to other classes."""
     choice = rng.choice(["kept", "none", "some", "wrong"], p=[0.55, 0.25, 0.07, 0.13])
     if choice == "wrong":

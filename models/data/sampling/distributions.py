@@ -7,7 +7,7 @@ from kshot.models.artifacts.card import Json
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.reading.dataset import Dataset
 from kshot.models.data.sampling.encoding import encode_dataset
-from kshot.models.data.sampling.samplers import Encoded, Pool, Source
+from kshot.models.data.sampling.samplers import DatasetSampler, EncodedDataset, EpisodeSampler
 from kshot.models.data.sampling.splits import Split, by_task, split_dataset
 from kshot.models.data.synthetic.families import FAMILIES
 from kshot.models.encoders.columns import Scale
@@ -20,7 +20,7 @@ Data = Dataset | str
 
 
 @dataclass(frozen=True)
-class Generated:
+class SyntheticDistribution:
     name: str
     kind: Kind = "features"
     scale: Scale = field(default_factory=Scale)
@@ -28,21 +28,25 @@ class Generated:
     def record(self) -> Json:
         return {"name": self.name, "generated": True}
 
-    def encoded(self, start: Initialization, cache: Path | None, progress: Progress) -> "Generated":
-        columns = start.card.encoder.get("columns", {})
+    def encoded(
+        self, initialization: Initialization, cache: Path | None, progress: Progress
+    ) -> "SyntheticDistribution":
+        columns = initialization.card.encoder.get("columns", {})
         if columns is not None and (self.name == "tables" or len(columns.get("columns", [])) != 1):
-            raise InputError(f"{start.card.name} doesn't take this family's inputs", self.name)
+            raise InputError(
+                f"{initialization.card.name} doesn't take this family's inputs", self.name
+            )
         return self
 
-    def source(self, initialization: Initialization, part: str) -> Source:
+    def sampler(self, initialization: Initialization, part: str) -> EpisodeSampler:
         return FAMILIES[self.name]
 
 
 @dataclass(frozen=True)
-class Stored:
+class DatasetDistribution:
     dataset: Dataset
     split: Split
-    tensors: Encoded | None = None
+    tensors: EncodedDataset | None = None
     scale: Scale = field(default_factory=Scale)
     """What the targets were divided by."""
 
@@ -56,38 +60,42 @@ class Stored:
         identity = {"name": dataset.name, "rows": len(dataset.inputs), "digest": dataset.digest}
         return identity | {"held_out": self.split.unit, **self.split.arguments}
 
-    def encoded(self, start: Initialization, cache: Path | None, progress: Progress) -> "Stored":
-        tensors, scale = encode_dataset(start, self.dataset, cache, progress)
+    def encoded(
+        self, initialization: Initialization, cache: Path | None, progress: Progress
+    ) -> "DatasetDistribution":
+        tensors, scale = encode_dataset(initialization, self.dataset, cache, progress)
         return replace(self, tensors=tensors, scale=scale)
 
-    def source(self, initialization: Initialization, part: str) -> Source:
+    def sampler(self, initialization: Initialization, part: str) -> EpisodeSampler:
         assert self.tensors is not None
         labels = sorted_labels(self.dataset.labels)
         tensors = replace(self.tensors, known=initialization.classes(labels) if labels else None)
-        return Pool(tensors, getattr(self.split, part))
+        return DatasetSampler(tensors, getattr(self.split, part))
 
 
-Material = Generated | Stored
+TaskDistribution = SyntheticDistribution | DatasetDistribution
 
 
-def material_of(data: Data, seed: int, hold_out: int | None) -> Material:
+def distribution_of(data: Data, seed: int, hold_out: int | None) -> TaskDistribution:
     if isinstance(data, str):
-        return Generated(data)
+        return SyntheticDistribution(data)
     data.require_answers()
-    return Stored(data, split_dataset(data, seed, hold_out))
+    return DatasetDistribution(data, split_dataset(data, seed, hold_out))
 
 
-def unseen_material(initialization: Initialization, data: Data, hold_out: int | None) -> Material:
+def unseen_distribution(
+    initialization: Initialization, data: Data, hold_out: int | None
+) -> TaskDistribution:
     """The `test` part is what training held out of this data, or all of data it never saw."""
     if isinstance(data, str) or hold_out is not None:
-        return material_of(data, 0, hold_out)
+        return distribution_of(data, 0, hold_out)
     training = initialization.card.training
     while training:
         for record in training.get("data", []):
             if record.get("digest") == data.digest:
-                return material_of(data, record["seed"], record["hold_out"])
+                return distribution_of(data, record["seed"], record["hold_out"])
         training = training.get("base", {})
     data.require_answers()
     if not (tasks := by_task(data)):
         raise InputError("no task has enough rows for examples and queries", data.name)
-    return Stored(data, Split("nothing", {}, [], [], tasks))
+    return DatasetDistribution(data, Split("nothing", {}, [], [], tasks))

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.reading.dataset import Dataset
-from kshot.models.data.sampling.samplers import Encoded
+from kshot.models.data.sampling.samplers import EncodedDataset
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Columns, Scale
-from kshot.models.encoders.preprocess_only import Deferred
+from kshot.models.encoders.preprocess_only import PreprocessOnly
 from kshot.models.encoders.rows import RowEncoder
 from kshot.models.encoders.text import label_words
 from kshot.models.episodes import joined
@@ -48,7 +48,7 @@ def encode_inputs(
     if dataset.kind != encoder.kind:
         raise InputError(f"it holds {dataset.kind}, and {encoder.kind} is needed", dataset.name)
     name = f"{encoder.key}-{dataset.digest}.safetensors"
-    path = cache / name if cache and not isinstance(encoder, Deferred) else None
+    path = cache / name if cache and not isinstance(encoder, PreprocessOnly) else None
     if path and path.exists():
         return safetensors.torch.load_file(path)["x"]
     chunks = []
@@ -73,7 +73,7 @@ def encode_dataset(
     dataset: Dataset,
     cache: Path | None = None,
     progress: Progress = silent,
-) -> tuple[Encoded, Scale]:
+) -> tuple[EncodedDataset, Scale]:
     """The rows as tensors, and the scale that their targets were divided by."""
     dataset.require_answers()
     card, device = initialization.card, initialization.device
@@ -86,7 +86,9 @@ def encode_dataset(
     groups = np.unique(dataset.groups, return_inverse=True)[1] if dataset.groups else None
     if dataset.targets:
         scale = Scale(**card.target_scale) if card.target_scale else Scale.fit(dataset.targets)
-        return Encoded(x, torch.tensor([*map(scale.apply, dataset.targets)]), groups=groups), scale
+        return EncodedDataset(
+            x, torch.tensor([*map(scale.apply, dataset.targets)]), groups=groups
+        ), scale
     labels = sorted_labels(dataset.labels)
     numbers = {label: number for number, label in enumerate(labels)}
     names = None
@@ -95,4 +97,4 @@ def encode_dataset(
         names = encoder.encode([text or "-" for text in texts], device)
         names[[not text for text in texts]] = 0
     y = torch.tensor([numbers[label] for label in dataset.labels])
-    return Encoded(x, y, names=names, groups=groups), Scale()
+    return EncodedDataset(x, y, names=names, groups=groups), Scale()

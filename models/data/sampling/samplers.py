@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kshot.models.episodes import Episode, Support, stack_episodes, widened
+from kshot.models.episodes import Episode, Support, stack_episodes, upcast
 
 Rows = NDArray[np.int64]
 
 
-class Shape(NamedTuple):
+class EpisodeSpec(NamedTuple):
     """An episode's size. Shots and queries count per class, or per task for targets."""
 
     ways: int
@@ -23,13 +23,13 @@ class Shape(NamedTuple):
     queries: int
 
 
-class Source(Protocol):
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+class EpisodeSampler(Protocol):
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         """A batch of `count` episodes."""
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedDataset:
     """A data set as tensors: n rows, C classes."""
 
     x: Tensor
@@ -44,16 +44,16 @@ class Encoded:
 
     def episode(self, support: Rows, query: Rows, classes: Rows | None) -> Episode:
         known = None if self.known is None or classes is None else self.known[classes]
-        names = None if self.names is None or classes is None else widened(self.names[classes])
+        names = None if self.names is None or classes is None else upcast(self.names[classes])
 
         def part(rows: Rows) -> Support:
             y = self.y[rows, None]
             y = y if classes is None else y == torch.from_numpy(classes)
-            return Support.of(widened(self.x[rows]), y.float(), known, names)
+            return Support.of(upcast(self.x[rows]), y.float(), known, names)
 
         return Episode(part(support), part(query))
 
-    def split(self, rng: np.random.Generator, rows: Rows, shape: Shape) -> tuple[Rows, Rows]:
+    def split(self, rng: np.random.Generator, rows: Rows, shape: EpisodeSpec) -> tuple[Rows, Rows]:
         """Disjoint examples and queries, of which a quarter are queries where rows are short."""
         rows = rng.permutation(rows)
         if self.groups is not None and (apart := self.groups[rows] != self.groups[rows[0]]).any():
@@ -63,7 +63,7 @@ class Encoded:
         shots = max(1, min(shape.shots, len(rows) - max(1, min(shape.queries, len(rows) // 4))))
         return rows[:shots], rows[shots : shots + shape.queries]
 
-    def draw(self, rng: np.random.Generator, parts: Sequence[Rows], shape: Shape) -> Episode:
+    def draw(self, rng: np.random.Generator, parts: Sequence[Rows], shape: EpisodeSpec) -> Episode:
         """An episode from one part's rows for targets, or from one part for each class."""
         halves = zip(*(self.split(rng, rows, shape) for rows in parts), strict=True)
         support, query = (rng.permutation(np.concatenate(half)) for half in halves)
@@ -77,14 +77,14 @@ class Encoded:
         return np.split(order, np.flatnonzero(np.diff(self.y.numpy()[order])) + 1)
 
 
-class Pool:
+class DatasetSampler:
     """Episodes from stored tasks. A plain labelled data set is one task with many classes."""
 
-    def __init__(self, data: Encoded, tasks: Sequence[Rows]) -> None:
+    def __init__(self, data: EncodedDataset, tasks: Sequence[Rows]) -> None:
         self.data = data
         self.tasks = [data.by_class(rows) for rows in tasks]
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         episodes = []
         for _ in range(count):
             parts = self.tasks[rng.integers(len(self.tasks))]
@@ -97,24 +97,24 @@ class Pool:
 class Mixture:
     """Each batch from one of several sources, all equally likely."""
 
-    sources: Sequence[Source]
+    sources: Sequence[EpisodeSampler]
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         return self.sources[int(rng.integers(len(self.sources)))].sample(rng, shape, count)
 
 
 @dataclass(frozen=True)
-class Turned:
+class RotatedSampler:
     """New classes from old: each class of an episode is turned by its own quarter turns.
 
-    With `distortion`, half of the classes are mirrored too, and every picture gets a small
+    With `distortion`, half of the classes are mirrored too, and every image gets a small
     random affine change of that strength.
     """
 
-    source: Source
+    source: EpisodeSampler
     distortion: float = 0.0
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         batch = self.source.sample(rng, shape, count)
         angle = rng.integers(4, size=batch.support.classes.shape) * np.pi / 2
         mirror = rng.choice([-1, 1] if self.distortion else [1], size=angle.shape)
@@ -124,9 +124,9 @@ class Turned:
         def turn(part: Support) -> Support:
             affine = (part.y @ torch.from_numpy(turns).float()).view(-1, 2, 3)
             affine += torch.from_numpy(rng.uniform(-1, 1, affine.shape)).float() * self.distortion
-            pictures = part.x.flatten(0, 1)
-            grid = F.affine_grid(affine, list(pictures.shape), align_corners=False)
-            turned = F.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
+            images = part.x.flatten(0, 1)
+            grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+            turned = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
             return part._replace(x=turned.view_as(part.x))
 
         return Episode(turn(batch.support), turn(batch.query))

@@ -8,8 +8,8 @@ from kshot.models.data.reading.dataset import SPLITS, Dataset
 from kshot.models.data.sampling.samplers import Rows
 from kshot.models.errors import InputError
 
-FEWEST_TASKS = 5
-FEWEST_CLASSES = 10
+MIN_TASKS = 5
+MIN_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ def split_dataset(dataset: Dataset, seed: int, hold_out: int | None = None) -> S
 
     With `hold_out`, the test units are that many from the end, sorted by split and name.
     """
-    if len(set(dataset.tasks)) >= FEWEST_TASKS:
+    if len(set(dataset.tasks)) >= MIN_TASKS:
         unit, keys = "tasks", dataset.tasks
-    elif len(set(dataset.labels)) >= FEWEST_CLASSES:
+    elif len(set(dataset.labels)) >= MIN_CLASSES:
         unit, keys = "classes", [str(label) for label in dataset.labels]
     else:
         unit, keys = "rows", [f"{row:012}" for row in range(len(dataset.inputs))]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kshot.models.data.sampling.samplers import Shape
+from kshot.models.data.sampling.samplers import EpisodeSpec
 from kshot.models.episodes import Episode, Support
 
 Points = NDArray[np.float64]
@@ -47,7 +47,7 @@ class Curves:
 
     families: Sequence[Family]
 
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         x = rng.uniform(-5, 5, (count, shape.shots + shape.queries))
         curves = np.stack([family(rng, x) for family in self.families])
         y = curves[rng.integers(len(curves), size=count), np.arange(count)]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kshot.models.data.sampling.samplers import Encoded, Shape
+from kshot.models.data.sampling.samplers import EncodedDataset, EpisodeSpec
 from kshot.models.episodes import Episode, stack_episodes
 
 Matrix = NDArray[np.float64]
@@ -42,10 +42,10 @@ def signal(rng: np.random.Generator, x: Matrix, outputs: int) -> Matrix:
 
 @dataclass(frozen=True)
 class RandomTables:
-    def sample(self, rng: np.random.Generator, shape: Shape, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
         return stack_episodes([self.episode(rng, shape) for _ in range(count)])
 
-    def episode(self, rng: np.random.Generator, shape: Shape) -> Episode:
+    def episode(self, rng: np.random.Generator, shape: EpisodeSpec) -> Episode:
         causes = rng.normal(size=(ROWS, rng.integers(1, 6)))
         form = rng.choice(["target", "borders", "clusters"], p=[0.45, 0.25, 0.3])
         labels = rng.integers(shape.ways, size=ROWS)
@@ -55,12 +55,12 @@ class RandomTables:
         x = columns(rng, causes)
         if form == "target":
             y = torch.from_numpy(signal(rng, x, 1)[:, 0]).float()
-            shape = Shape(1, min(max(shape.ways * shape.shots, 4), 300), 60)
+            shape = EpisodeSpec(1, min(max(shape.ways * shape.shots, 4), 300), 60)
         else:
             y = torch.from_numpy(
                 signal(rng, x, shape.ways).argmax(1) if form == "borders" else labels
             )
-        data = Encoded(torch.from_numpy(x).float(), y)
+        data = EncodedDataset(torch.from_numpy(x).float(), y)
         parts = [rows for rows in data.by_class(np.arange(ROWS)) if len(rows) > 1]
         return (
             data.draw(rng, parts, shape)

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.hidden_states import HiddenStates
 from kshot.models.encoders.forward.layers import Layer, attend, joined, parts
-from kshot.models.encoders.forward.packing import Pass
+from kshot.models.encoders.forward.packing import PackedBatch
 from kshot.models.encoders.forward.prepacked import Dense
 
 
@@ -66,7 +66,7 @@ class Bert:
         self.norm = norm(embeddings.LayerNorm, dtype)
         self.layers: list[Layer] = [BertLayer(each, heads, dtype) for each in model.encoder.layer]
 
-    def mask(self, tokens: Pass) -> Tensor:
+    def mask(self, tokens: PackedBatch) -> Tensor:
         """A token attends to those of its own sequence."""
         _, positions, sequences = tokens
         apart = sequences[:, None, :, None] != sequences[:, None, None]
@@ -76,6 +76,6 @@ class Bert:
         distances = positions[:, None] - positions[:, :, None] + len(self.positions)
         return mask + self.by_distance[:, distances].transpose(0, 1)
 
-    def start(self, tokens: Pass, owners: Tensor) -> Flow:
+    def start(self, tokens: PackedBatch, sample_index: Tensor) -> HiddenStates:
         h = F.embedding(tokens.ids, self.words) + F.embedding(tokens.positions, self.positions)
-        return Flow({0: self.norm(h)}, owners, self.mask(tokens))
+        return HiddenStates({0: self.norm(h)}, sample_index, self.mask(tokens))

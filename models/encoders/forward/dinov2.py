@@ -75,7 +75,7 @@ class Dinov2:
 
         @cache
         def blank(side: int) -> Tensor:
-            """The tokens of a picture of zeros: the class token, positions and biases."""
+            """The tokens of an image of zeros: the class token, positions and biases."""
             with torch.inference_mode(False):
                 tokens: Tensor = embeddings(turn.new_zeros(1, 3, side, side))
                 return (tokens @ turn).to(dtype)

@@ -16,7 +16,7 @@ SHARED_ROW = 64
 """Attention costs a whole row for each token, so sequences share rows only up to this length."""
 
 
-class Pass(NamedTuple):
+class PackedBatch(NamedTuple):
     """All are [rows, length]."""
 
     ids: Tensor
@@ -42,7 +42,7 @@ def fill_rows(lengths: Sequence[int], shared: bool) -> list[list[int]]:
 
 def passes(
     sequences: Sequence[Sequence[int]], pad: int, shared: bool, device: torch.device | None = None
-) -> Iterator[Pass]:
+) -> Iterator[PackedBatch]:
     """With `shared`, several sequences lie end to end in a row, and need a mask between them."""
     lengths = [len(sequence) for sequence in sequences]
     rows = fill_rows(lengths, shared)
@@ -50,14 +50,18 @@ def passes(
         length = math.ceil(sum(lengths[index] for index in rows[0]) / LENGTH_STEP) * LENGTH_STEP
         count = max(1, TOKENS_PER_PASS // length)
         taken, rows = rows[:count], rows[count:]
-        ids, positions, owners = (np.full((len(taken), length), fill) for fill in (pad, 0, -1))
+        ids, positions, sample_index = (
+            np.full((len(taken), length), fill) for fill in (pad, 0, -1)
+        )
         for row, members in enumerate(taken):
             end = 0
             for index in members:
                 place = row, slice(end, end := end + lengths[index])
-                ids[place], positions[place], owners[place] = (
+                ids[place], positions[place], sample_index[place] = (
                     sequences[index],
                     range(lengths[index]),
                     index,
                 )
-        yield Pass(*(torch.as_tensor(part, device=device) for part in (ids, positions, owners)))
+        yield PackedBatch(
+            *(torch.as_tensor(part, device=device) for part in (ids, positions, sample_index))
+        )

@@ -43,8 +43,8 @@ class BayesLinear(NetworkLearner):
     def adapt(self, theta: Params, support: Support) -> Params:
         features, statistics = self.embed(theta, support)
         head, basis = self.start(theta, support), self.basis(theta, features).double()
-        shares = support.shares()
-        weighted = basis.T * (shares * support.present.sum() / shares.sum() / self.noise(theta))
+        shares = support.sample_weights()
+        weighted = basis.T * (shares * support.mask.sum() / shares.sum() / self.noise(theta))
         covariance = torch.linalg.inv(
             weighted @ basis + torch.eye(len(weighted), device=basis.device)
         )
@@ -76,4 +76,4 @@ class BayesLinear(NetworkLearner):
         """The queries' negative log-likelihood."""
         query = episode.query
         values, stddev, _ = self.predict(theta, self.adapt(theta, episode.support), query.x)
-        return query.loss(values) if stddev is None else query.surprise(values, stddev)
+        return query.loss(values) if stddev is None else query.gaussian_nll(values, stddev)

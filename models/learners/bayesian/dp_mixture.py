@@ -26,7 +26,7 @@ COOL_DOWN = 500
 WINDOW = 5
 PRIOR_WEIGHT = 5
 RECORD_TASKS = 500
-LEAST_SHARE = 0.2
+MIN_SHARE = 0.2
 
 
 def surprise(state: Params, chosen: Tensor, losses: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ class DirichletMixture(Mixture):
         state = {name[7:]: w.data for name, w in theta.items() if name.startswith("stream.")}
         fixed = {name: weight.detach() for name, weight in theta.items()}
         gamma = self.assign(fixed, state, batch)
-        joined = (gamma.sum(0) >= LEAST_SHARE * gamma.sum(0).max()).nonzero()[:, 0]
+        joined = (gamma.sum(0) >= MIN_SHARE * gamma.sum(0).max()).nonzero()[:, 0]
         thetas, gamma = [component(theta, index) for index in joined.tolist()], gamma[:, joined]
         losses = self.over(lambda task: self.losses(thetas, task), batch)
         if state["cool_down"] > 0:
@@ -102,7 +102,7 @@ class DirichletMixture(Mixture):
         """Back to an idle component whose record the batch fits, or else to a new one."""
         used = torch.arange(int(state["used"]), device=batch.support.y.device)
         losses = self.over(lambda task: self.losses(self.thetas(theta), task), batch)
-        idle = state["joined"][used] < LEAST_SHARE * state["joined"].max()
+        idle = state["joined"][used] < MIN_SHARE * state["joined"].max()
         fits = idle & (surprise(state, used, losses).mean(0) < 0)
         fits &= losses.mean(0) < losses.mean(0)[~idle].min()
         if fits.any():

@@ -23,7 +23,7 @@ class Factors(NamedTuple):
     """G, for labels drawn from the model, or for targets with unit noise."""
 
 
-class Watcher(Normalizer):
+class LayerRecorder(Normalizer):
     """Keeps what enters each layer, and shifts what leaves it, to take gradients by."""
 
     def __init__(self, statistics: Params, shifts: Params) -> None:
@@ -45,9 +45,11 @@ def patches(inputs: Tensor, outputs: Tensor) -> Tensor:
     return unfolded.reshape(len(inputs), inputs.shape[1], 9, -1).permute(0, 3, 2, 1).flatten(2)
 
 
-def factors(forward: Callable[[Watcher], Tensor], phi: Params, part: Support) -> dict[str, Factors]:
+def factors(
+    forward: Callable[[LayerRecorder], Tensor], phi: Params, part: Support
+) -> dict[str, Factors]:
     """For each watched layer that has a weight in `phi`. `forward` gives the outputs on `part`."""
-    first = Watcher(phi, {})
+    first = LayerRecorder(phi, {})
     values = forward(first)
     zeros = {layer: zero for layer, zero in first.zeros.items() if f"{layer}.weight" in phi}
     if part.regression:
@@ -57,13 +59,13 @@ def factors(forward: Callable[[Watcher], Tensor], phi: Params, part: Support) ->
         roots = (log_p.T[..., None] / 2).exp() * (
             torch.eye(len(log_p.T), device=log_p.device)[:, None] - log_p.exp()
         )
-    pull_back = vjp(lambda shifts: forward(Watcher(phi, shifts)), zeros)[1]
+    pull_back = vjp(lambda shifts: forward(LayerRecorder(phi, shifts)), zeros)[1]
     found = {}
-    for layer, gradients in vmap(pull_back)(roots * part.present[:, None])[0].items():
-        a = patches(first.inputs[layer], zeros[layer]) * part.present[:, None, None]
+    for layer, gradients in vmap(pull_back)(roots * part.mask[:, None])[0].items():
+        a = patches(first.inputs[layer], zeros[layer]) * part.mask[:, None, None]
         g = gradients.movedim(2, 0).flatten(1)
         found[layer] = Factors(
-            a.flatten(0, 1).T @ a.flatten(0, 1) / a.shape[1], g @ g.T / part.present.sum()
+            a.flatten(0, 1).T @ a.flatten(0, 1) / a.shape[1], g @ g.T / part.mask.sum()
         )
     return found
 

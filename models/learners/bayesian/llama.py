@@ -118,4 +118,4 @@ class LLAMA(MAML):
         values, stddev, _ = self.predict(fixed, self.with_posterior(theta, phi, support), query.x)
         if stddev is None:
             return loss + query.loss(values)
-        return loss + query.surprise(values, stddev)
+        return loss + query.gaussian_nll(values, stddev)

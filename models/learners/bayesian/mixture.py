@@ -76,8 +76,10 @@ class Mixture(Learner):
         """With log p(S | phi). Targets' noise is taken to be as large as the misfit."""
         phi = self.inner.adapt(theta, support)
         loss = support.loss(self.inner.predict(theta, phi, support.x).values)
-        each = (loss + 1e-4).log() / 2 if support.regression else loss / support.shares().sum()
-        return phi | {"evidence": -each * support.present.sum()}
+        each = (
+            (loss + 1e-4).log() / 2 if support.regression else loss / support.sample_weights().sum()
+        )
+        return phi | {"evidence": -each * support.mask.sum()}
 
     def adapt(self, theta: Params, support: Support) -> Params:
         phi: Params = self.each(partial(self.adapt_one, support), self.thetas(theta), support.x)

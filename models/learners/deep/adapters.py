@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kshot.models.encoders.forward.hidden_states import Tune
+from kshot.models.encoders.forward.hidden_states import LayerHook
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
 from kshot.models.episodes import Params
-from kshot.models.learners.deep.frozen_prefix import LowerPictures, LowerTexts
+from kshot.models.learners.deep.frozen_prefix import FrozenImagePrefix, FrozenTextPrefix
 from kshot.models.networks.base import Normalizer
 
 DOWN, UP = "adapters.down", "adapters.up"
-TOKENS_PER_PORTION = 8192
+TOKENS_PER_CHUNK = 8192
 
 
 @dataclass(frozen=True)
@@ -45,25 +45,25 @@ class Adapters:
         return len(self.top_views) * self.shape[1]
 
     @cached_property
-    def lower(self) -> LowerTexts | LowerPictures:
+    def lower(self) -> FrozenTextPrefix | FrozenImagePrefix:
         if isinstance(self.encoder, TextEncoder):
-            return LowerTexts(self.encoder, self.depth - self.layers)
-        return LowerPictures(self.encoder, self.depth - self.layers)
+            return FrozenTextPrefix(self.encoder, self.depth - self.layers)
+        return FrozenImagePrefix(self.encoder, self.depth - self.layers)
 
     def initial(self) -> Params:
         size = self.layers, self.rank, self.shape[1]
         return {DOWN: torch.randn(size), UP: torch.zeros(size)}
 
-    def tune(self, adapters: Sequence[Params], whose: Tensor | None = None) -> Tune:
+    def tune(self, adapters: Sequence[Params], whose: Tensor | None = None) -> LayerHook:
         """For one task's `adapters`, or for several, where `whose` [n] says each input's."""
         down, up = (torch.cat([each[name] for each in adapters], 1) for name in (DOWN, UP))
         task_of_rank = torch.arange(down.shape[1], device=down.device) // self.rank
 
-        def tuned(layer: int, h: Tensor, owners: Tensor) -> Tensor:
+        def tuned(layer: int, h: Tensor, sample_index: Tensor) -> Tensor:
             index = layer - self.lower.cut
             low = F.linear(h, down[index].to(h.dtype)) / h.shape[-1]
             if whose is not None:
-                low = low * (whose[owners][..., None] == task_of_rank)
+                low = low * (whose[sample_index][..., None] == task_of_rank)
             return (low @ up[index].to(h.dtype)).add_(h)
 
         return tuned
@@ -71,21 +71,21 @@ class Adapters:
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         """The top layer's views, centred on the batch. It is for taking steps, not for queries."""
         layers, tune = self.encoder.load(x.device).layers, self.tune([weights])
-        flows = (flow.climb(layers, tune) for flow in self.lower.flows(x))
+        flows = (flow.forward(layers, tune) for flow in self.lower.flows(x))
         views = self.encoder.gather(flows, len(x), self.top_views)
         unit = F.normalize(views - views.mean(0), dim=-1).flatten(1) / len(self.top_views) ** 0.5
         scaled: Tensor = unit * (self.sharpness / 2) ** 0.5
         return scaled
 
-    def views(self, raw: Tensor, tunes: Sequence[Tune]) -> Iterator[Tensor]:
+    def views(self, raw: Tensor, tunes: Sequence[LayerHook]) -> Iterator[Tensor]:
         """[n, views, d] under each of the `tunes`, which share the work of the lower layers."""
         encoder, layers = self.encoder, self.encoder.load(raw.device).layers
         entering = encoder.flows(list(raw.cpu().numpy()), raw.device)
-        flows = [flow.climb(layers[: self.lower.cut]) for flow in entering]
+        flows = [flow.forward(layers[: self.lower.cut]) for flow in entering]
         for tune in tunes:
-            tuned = (flow.climb(layers, tune) for flow in flows)
+            tuned = (flow.forward(layers, tune) for flow in flows)
             yield encoder.gather(tuned, len(raw), encoder.parsed_views)
 
-    def portions(self, raw: Tensor) -> Sequence[Tensor]:
+    def chunks(self, raw: Tensor) -> Sequence[Tensor]:
         """Small enough to keep the lower layers' outputs for."""
-        return torch.split(raw, max(1, TOKENS_PER_PORTION // raw.shape[1]))
+        return torch.split(raw, max(1, TOKENS_PER_CHUNK // raw.shape[1]))

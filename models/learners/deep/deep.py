@@ -18,12 +18,12 @@ from kshot.models.learners.base import Learner, Output
 from kshot.models.learners.deep.adapters import DOWN, UP, Adapters
 from kshot.models.learners.deep.tuner import Tuner
 from kshot.models.learners.kernel.kernel_ridge import KernelRidge
-from kshot.models.learners.kernel.temperature import evened, refitted
+from kshot.models.learners.kernel.temperature import normalize_logits, refitted
 from kshot.models.progress import Progress, silent
 
 FOLDS = 3
 STRENGTHS = (0.5, 1.0, 1.75, 3.0)
-FEWEST_SCORED = 8
+MIN_SCORED = 8
 STANDARD_ERRORS = 0.25
 """By how many the held-out loss must fall for adapters to be used."""
 TASKS_PER_PASS = 16
@@ -106,17 +106,17 @@ class Deep(Learner):
     def views(self, raw: Tensor, adapters: Sequence[Params]) -> list[Tensor]:
         """[n, views, width] under each of the `adapters`."""
         tunes, parts = [self.network.tune([each]) for each in adapters], []
-        portions = self.network.portions(raw)
-        for portion in portions:
-            for views in self.network.views(portion, tunes):
+        chunks = self.network.chunks(raw)
+        for chunk in chunks:
+            for views in self.network.views(chunk, tunes):
                 parts.append(views)
-                self.progress("scoring", len(parts), len(portions) * len(tunes))
+                self.progress("scoring", len(parts), len(chunks) * len(tunes))
         return [torch.cat(parts[index :: len(tunes)]) for index in range(len(tunes))]
 
     def adapt(self, theta: Params, support: Support) -> Params:
         folds, raw = folds_of(support.y), with_names(support).x
         scored = folds >= 0
-        runs = range(FOLDS if scored.sum() >= FEWEST_SCORED else 0)
+        runs = range(FOLDS if scored.sum() >= MIN_SCORED else 0)
         tuned = [self.tuned(theta, support.rows(folds != run), run) for run in runs]
         tried = [scaled(each, strength) for strength in STRENGTHS for each in tuned]
         views = iter(self.views(raw, [scaled(theta, 0), *tried]))
@@ -183,6 +183,6 @@ class Deep(Learner):
         raw = joined([query.x, with_names(support).x])
         (views,) = self.views(raw, [self.tuned(theta, support)])
         phi = self.head.adapt(fixed, encoded(support, views[len(query.y) :]))
-        scores = evened(self.head.scores(fixed, phi, views[: len(query.y)]))
+        scores = normalize_logits(self.head.scores(fixed, phi, views[: len(query.y)]))
         heat = refitted(phi["temperature"], scores, query.y).detach()
         return query.loss(scores * heat) / query.y.shape[1]

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kshot.models.encoders.forward.hidden_states import Flow
+from kshot.models.encoders.forward.hidden_states import HiddenStates
 from kshot.models.encoders.forward.packing import passes
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
@@ -19,7 +19,7 @@ PRACTICE_SIDE = 112
 
 
 def varied(pixels: Tensor, rng: np.random.Generator) -> Tensor:
-    """Cropped, tilted and lit differently. Never mirrored, which can change a picture's class."""
+    """Cropped, tilted and lit differently. Never mirrored, which can change an image's class."""
     zoom, tilt, right, down, contrast, light = rng.uniform(-1, 1, (6, len(pixels)))
     cos, sin = (0.88 + 0.15 * zoom) * np.array([np.cos(0.15 * tilt), np.sin(0.15 * tilt)])
     affine = torch.tensor(np.stack([cos, -sin, 0.12 * right, sin, cos, 0.12 * down], 1))
@@ -33,7 +33,7 @@ def varied(pixels: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 @dataclass(frozen=True)
-class LowerPictures:
+class FrozenImagePrefix:
     encoder: VisionEncoder
     cut: int
 
@@ -45,15 +45,15 @@ class LowerPictures:
         parts = torch.split(raw.cpu(), self.minibatch)
         pixels = [each for part in parts for each in varied(part, rng).numpy()]
         flows = self.encoder.flows(pixels, raw.device)
-        return torch.cat([flow.climb(layers).states[self.cut] for flow in flows])
+        return torch.cat([flow.forward(layers).states[self.cut] for flow in flows])
 
-    def flows(self, tokens: Tensor) -> Iterator[Flow]:
+    def flows(self, tokens: Tensor) -> Iterator[HiddenStates]:
         for rows in torch.split(torch.arange(len(tokens), device=tokens.device), self.minibatch):
-            yield Flow({self.cut: tokens[rows]}, rows[:, None])
+            yield HiddenStates({self.cut: tokens[rows]}, rows[:, None])
 
 
 @dataclass(frozen=True)
-class LowerTexts:
+class FrozenTextPrefix:
     """Of a long text, the first window. Padding is zeros."""
 
     encoder: TextEncoder
@@ -66,15 +66,20 @@ class LowerTexts:
         model, first = self.encoder.load(raw.device), raw[:, : self.encoder.window]
         tokens: Tensor = model.words.new_zeros(*first.shape, model.width)
         for flow in self.encoder.flows(list(first.cpu().numpy()), raw.device):
-            h, real = flow.climb(model.layers[: self.cut]).states[self.cut], flow.owners >= 0
+            h, real = (
+                flow.forward(model.layers[: self.cut]).states[self.cut],
+                flow.sample_index >= 0,
+            )
             # A text's tokens lie together and in order, which a stable sort keeps.
-            owners, order = flow.owners[real].sort(stable=True)
-            places = torch.arange(len(owners), device=h.device) - torch.searchsorted(owners, owners)
-            tokens[owners, places] = h[real][order]
+            sample_index, order = flow.sample_index[real].sort(stable=True)
+            places = torch.arange(len(sample_index), device=h.device) - torch.searchsorted(
+                sample_index, sample_index
+            )
+            tokens[sample_index, places] = h[real][order]
         return tokens
 
-    def flows(self, tokens: Tensor) -> Iterator[Flow]:
+    def flows(self, tokens: Tensor) -> Iterator[HiddenStates]:
         model, lengths = self.encoder.load(tokens.device), tokens[..., :8].any(2).sum(1).tolist()
         for each in passes([range(length) for length in lengths], 0, True, tokens.device):
             h = tokens[each.sequences, each.positions]
-            yield Flow({self.cut: h}, each.sequences, model.mask(each))
+            yield HiddenStates({self.cut: h}, each.sequences, model.mask(each))

@@ -44,7 +44,7 @@ class MAML(NetworkLearner):
         return {name: phi[name].add(gradient[name], alpha=-self.step_size) for name in phi}
 
     def support_loss(self, phi: Params, support: Support) -> Tensor:
-        normalize = FusedNormalizer() if support.unpadded else Normalizer(support.present)
+        normalize = FusedNormalizer() if support.unpadded else Normalizer(support.mask)
         return support.loss(self.outputs(phi, self.network(phi, support.x, normalize)))
 
     def body(self, theta: Params) -> Params:

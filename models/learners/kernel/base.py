@@ -30,7 +30,7 @@ class Kernel(Protocol):
 
 
 @dataclass(frozen=True)
-class Dials:
+class HyperNetwork:
     """A small meta-learned network from measurements to named settings, which start at 0."""
 
     name: str

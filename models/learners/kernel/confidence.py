@@ -10,15 +10,15 @@ from torch import Tensor
 
 from kshot.models.episodes import Params, Support
 from kshot.models.learners.kernel import temperature
-from kshot.models.learners.kernel.base import TRAITS, Dials
+from kshot.models.learners.kernel.base import TRAITS, HyperNetwork
 
-FAMILIAR = Dials("familiar", TRAITS, ["nearest", "centre", "score"])
-BORDER = Dials("border", TRAITS + 2, ["low", "usual", "shift"])
-ERRORS = Dials("errors", TRAITS, ["prior", "weight", "distance", "shift"])
+FAMILIAR = HyperNetwork("familiar", TRAITS, ["nearest", "centre", "score"])
+BORDER = HyperNetwork("border", TRAITS + 2, ["low", "usual", "shift"])
+ERRORS = HyperNetwork("errors", TRAITS, ["prior", "weight", "distance", "shift"])
 FALSE_ALARMS = 0.075
 """The share of a task's own queries that the default threshold aims to call unknown."""
 SOFTNESS = 0.04
-MOST_MEASURED = 2000
+MAX_MEASURED = 2000
 
 
 def initial() -> Params:
@@ -45,7 +45,7 @@ def familiarity(phi: Params, to_examples: Tensor, to_centres: Tensor, scores: Te
 def fit_classes(theta: Params, phi: Params, support: Support, fit_of_examples: Tensor) -> Params:
     """`fit_of_examples` is the score that examples give their own class, on average."""
     y, sizes, traits = support.y, support.y.sum(0), phi["traits"]
-    rows = torch.arange(0, len(y), math.ceil(len(y) / MOST_MEASURED), device=y.device)
+    rows = torch.arange(0, len(y), math.ceil(len(y) / MAX_MEASURED), device=y.device)
     scores, truth, own_size = phi["held_out"][rows].detach(), y[rows], y[rows] @ sizes
 
     examples, held = phi["examples"], own_size > 1

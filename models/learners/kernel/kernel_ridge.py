@@ -14,15 +14,15 @@ from torch import Tensor
 from kshot.models.episodes import Episode, Params, Support
 from kshot.models.learners.base import Learner, Output
 from kshot.models.learners.kernel import confidence
-from kshot.models.learners.kernel.base import TRAITS, Dials, Kernel, evidence, sampled_rows
+from kshot.models.learners.kernel.base import TRAITS, HyperNetwork, Kernel, evidence, sampled_rows
 from kshot.models.learners.kernel.confidence import squares
 from kshot.models.learners.kernel.metric import mapped
-from kshot.models.learners.kernel.temperature import evened
+from kshot.models.learners.kernel.temperature import normalize_logits
 
-RIDGE = Dials(
+RIDGE = HyperNetwork(
     "ridge", TRAITS, ["noise", "evidence", "curve", "sharpness", "offset", "balance", "fisher"]
 )
-NAMES = Dials("names", TRAITS + 2, ["trust", "noise", "pull", "centring"])
+NAMES = HyperNetwork("names", TRAITS + 2, ["trust", "noise", "pull", "centring"])
 BULKY = ("rows", "examples", "centres", "names")
 
 
@@ -81,7 +81,7 @@ class KernelRidge(Learner):
             -torch.ones_like(fitted), fitted, dials["evidence"].sigmoid()
         )
         # An example of a large class counts for less, so that all classes weigh the same.
-        shares = support.shares()
+        shares = support.sample_weights()
         noise = (log_noise.exp() + 1e-4) * shares.mean() / shares
 
         answers, leaning = y, torch.zeros_like(y)
@@ -113,7 +113,7 @@ class KernelRidge(Learner):
         phi["weights"] = (phi["weights"] * reach) @ mixing
         phi["held_out"] = (held_out * without) @ mixing + phi["bias"] + leaning
         phi |= confidence.fit_classes(theta, phi, support, (fits @ mixing).diag().mean())
-        return phi | {"held_out": evened(phi["held_out"])}
+        return phi | {"held_out": normalize_logits(phi["held_out"])}
 
     def use_names(self, theta: Params, phi: Params, support: Support) -> tuple[Tensor, ...]:
         """Names as further examples: their features, their ridge, and their direct pull.
@@ -153,7 +153,8 @@ class KernelRidge(Learner):
         if "level" in phi:
             return Output(phi["level"] + phi["spread"] * scores, confidence.stddev(phi, plain))
         return Output(
-            evened(scores) * phi["temperature"], novelty=confidence.novelty(phi, plain, scores)
+            normalize_logits(scores) * phi["temperature"],
+            novelty=confidence.novelty(phi, plain, scores),
         )
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
@@ -173,8 +174,8 @@ class KernelRidge(Learner):
         margins = (scores * query.y).sum(1) - (scores - 1e4 * query.y).amax(1)
         belongs = query.y.any(1)
         errors = (-6 * margins / (margins[belongs].square().mean() + 1e-8).sqrt()).sigmoid()
-        loss = 5 * errors @ query.shares() + query.loss(
-            evened(scores.detach()) * phi["temperature"]
+        loss = 5 * errors @ query.sample_weights() + query.loss(
+            normalize_logits(scores.detach()) * phi["temperature"]
         )
         loss = loss / query.y.any(0).sum()
         plain = self.kernel.plain(phi, query.x)

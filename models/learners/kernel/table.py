@@ -6,9 +6,15 @@ import torch
 from torch import Tensor
 
 from kshot.models.episodes import Params, Support
-from kshot.models.learners.kernel.base import TRAITS, Dials, evidence, sampled_rows, size_traits
+from kshot.models.learners.kernel.base import (
+    TRAITS,
+    HyperNetwork,
+    evidence,
+    sampled_rows,
+    size_traits,
+)
 
-COLUMN = Dials("column", TRAITS + 6, ["relevance"])
+COLUMN = HyperNetwork("column", TRAITS + 6, ["relevance"])
 FARTHEST = 1e3
 
 

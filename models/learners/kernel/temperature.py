@@ -13,7 +13,7 @@ PRIOR_PRECISION = 8.0
 SIGNS = 8
 
 
-def evened(scores: Tensor) -> Tensor:
+def normalize_logits(scores: Tensor) -> Tensor:
     """[q, N] kernel scores grow faster with a query's nearness than its odds do; this evens it."""
     centred = scores - scores.mean(1, keepdim=True)
     return centred / (centred.amax(1, keepdim=True) + 0.02).pow(0.4)
@@ -50,4 +50,4 @@ def fit_temperature(theta: Params, signs: Tensor, scores: Tensor, y: Tensor) -> 
     guess = (2.1 + theta["heat.prior"] @ signs).exp()
     # Holding out makes a class smaller, by as much as it has few shots.
     shift = theta["heat.shift"] @ signs[[0, 1, 2, -1]] * bool(len(y))
-    return refitted(guess, evened(scores), y) * shift.exp()
+    return refitted(guess, normalize_logits(scores), y) * shift.exp()

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.episodes import Params, Support
-from kshot.models.learners.kernel.base import TRAITS, Dials, sampled_rows, size_traits
+from kshot.models.learners.kernel.base import TRAITS, HyperNetwork, sampled_rows, size_traits
 
-DIALS = Dials("views", TRAITS, ["centring", "boldness"])
+DIALS = HyperNetwork("views", TRAITS, ["centring", "boldness"])
 
 
 def separation(x: Tensor, y: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class ViewKernel:
         traits = torch.cat([size_traits(support), measured])
         dials = DIALS(theta, traits)
         prior = theta["views.prior"] @ torch.cat([traits[[2, 4]], traits.new_ones(1)])
-        shares = support.shares() / support.shares().sum()
+        shares = support.sample_weights() / support.sample_weights().sum()
         evidence = 3 * dials["boldness"].exp() * separations / (1 + separations.max().clamp(min=0))
         mix = (prior + evidence).softmax(0) * (1 - self.floor)
         return {

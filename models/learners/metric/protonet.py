@@ -10,7 +10,7 @@ from kshot.models.learners.network import NetworkLearner
 
 def prototype_head(features: Tensor, support: Support) -> tuple[Tensor, Tensor]:
     """W = 2c and b = -|c|²: the same logits, less a term that all classes share."""
-    members = support.y * support.shares()[:, None]
+    members = support.y * support.sample_weights()[:, None]
     prototypes = (members.T @ features.to(members.dtype)).to(members.dtype)
     return 2 * prototypes, -prototypes.square().sum(1)
 

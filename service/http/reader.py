@@ -14,13 +14,13 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Read = tuple[Callable[..., Any], tuple[Any, ...]]
 
-MOST_READS = 64
+MAX_READS = 64
 
 
-class Lookups:
+class BatchedReader:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._batcher = Batcher(self._read_all, MOST_READS)
+        self._batcher = Batcher(self._read_all, MAX_READS)
         self.stop = self._batcher.stop
 
     def __call__(
