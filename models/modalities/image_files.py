@@ -1,6 +1,7 @@
 """Image files to upright RGB pixels."""
 
 import io
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,6 +28,26 @@ SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if 
 MAX_PIXELS = 80_000_000
 BYTES_PER_COST = 200_000
 """Decoding this much of a file takes about as long as encoding a sentence."""
+MAX_OPEN_PIXELS = 100_000_000
+"""A process decodes at most this many pixels at once. Each needs up to 16 bytes."""
+
+_open_pixels = 0
+_pixels_freed = threading.Condition()
+
+
+@contextmanager
+def reserve_pixels(count: int) -> Iterator[None]:
+    """Wait until `count` more pixels fit beside those that other threads are decoding."""
+    global _open_pixels
+    with _pixels_freed:
+        _pixels_freed.wait_for(lambda: _open_pixels + count <= MAX_OPEN_PIXELS)
+        _open_pixels += count
+    try:
+        yield
+    finally:
+        with _pixels_freed:
+            _open_pixels -= count
+            _pixels_freed.notify_all()
 
 
 @contextmanager
@@ -37,7 +58,8 @@ def opened(content: bytes) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(content), formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            yield image
+            with reserve_pixels(image.width * image.height):
+                yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
     except UnidentifiedImageError:
