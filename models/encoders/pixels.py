@@ -19,7 +19,7 @@ from kshot.models.modalities import image_files
 class PixelEncoder(Encoder):
     side: int
     ink: bool = False
-    """One channel that is 1 for black and 0 for white, in place of RGB."""
+    """If true, the image has one channel in place of RGB, which is 1 for black and 0 for white."""
 
     name = "pixels"
     kind = "image"

@@ -15,7 +15,7 @@ from kshot.models.examples import Input, Kind
 
 @dataclass(frozen=True)
 class PreprocessOnly(Encoder):
-    """Gives pixels, or token IDs padded with zeros."""
+    """Stops before the model, and returns pixels [n, side, side, 3] or token IDs [n, length]."""
 
     inner: PretrainedEncoder
 
@@ -40,4 +40,4 @@ class PreprocessOnly(Encoder):
         return self.inner.prepare(value)
 
     def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
-        return pad([torch.from_numpy(each) for each in self.inner.raw(prepared, device)])
+        return pad([torch.from_numpy(each) for each in self.inner.model_inputs(prepared, device)])

@@ -34,7 +34,7 @@ def use_folder(folder: Path | None) -> None:
 
 
 def fetch(model: str, revision: str | None) -> Path:
-    """The model's folder. The network is used only for what the cache lacks."""
+    """Return the model's folder, downloading only the files that the cache lacks."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -54,16 +54,16 @@ def fetch(model: str, revision: str | None) -> Path:
 
 @dataclass(frozen=True)
 class PretrainedEncoder(Encoder):
-    """Gives [n, views, width] unit vectors. The first view is the model's usual embedding."""
+    """Encodes n inputs as unit vectors [n, views, width]. The main view comes first."""
 
     model: str
     revision: str | None
     views: Sequence[str]
-    """`pooling:layer`, where the pooling says how to weigh that layer's tokens."""
+    """Each view is `pooling:layer`. The pooling says how the tokens are weighed."""
 
     pretrained = True
     usual_views: ClassVar[Sequence[tuple[str, float]]]
-    """Each a pooling, and how deep into a model its layer is."""
+    """Each view of a new encoder is a pooling and a fraction of the depth."""
 
     def load(self, device: torch.device) -> Any:
         key = (self.model, self.revision, device)
@@ -75,7 +75,7 @@ class PretrainedEncoder(Encoder):
                 except (OSError, ValueError) as error:
                     message = f"the encoder {self.model} could not be loaded: {error}"
                     raise EncoderUnavailableError(message) from error
-                # Walking all that was imported, the collector would stop every thread for 0.2 s.
+                # Otherwise each full garbage collection would stop every thread for 0.2 s.
                 gc.collect()
                 gc.freeze()
         return _loaded[key]
@@ -103,30 +103,33 @@ class PretrainedEncoder(Encoder):
 
     @torch.no_grad()
     def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
-        """Rounded as they are stored, so that a stored embedding equals a fresh one."""
+        """Return float16, the stored precision, so that a stored embedding equals a fresh one."""
         layers = self.load(device).layers
-        flows = (flow.forward(layers) for flow in self.flows(self.raw(prepared, device), device))
-        return self.gather(flows, len(prepared), self.parsed_views).half().cpu()
+        batches = (
+            batch.forward(layers)
+            for batch in self.embed(self.model_inputs(prepared, device), device)
+        )
+        return self.pool(batches, len(prepared), self.parsed_views).half().cpu()
 
-    def gather(self, flows: Iterable[HiddenStates], count: int, views: Sequence[View]) -> Tensor:
-        """[count, views, width] from flows that have passed the layers of those views."""
+    def pool(self, batches: Iterable[HiddenStates], count: int, views: Sequence[View]) -> Tensor:
+        """Return the views [count, views, width] of batches that have been through the layers."""
         sums = None
-        for flow in flows:
-            parts = self.parts(flow, views)
+        for batch in batches:
+            terms = self.pooling_terms(batch, views)
             # Padding is summed into a spare first row.
-            sums = parts.new_zeros(count + 1, *parts.shape[1:]) if sums is None else sums
-            sums.index_add_(0, flow.sample_index.flatten() + 1, parts)
+            sums = terms.new_zeros(count + 1, *terms.shape[1:]) if sums is None else sums
+            sums.index_add_(0, batch.sample_index.flatten() + 1, terms)
         assert sums is not None
         return F.normalize(sums[1:], dim=-1)
 
     @abstractmethod
-    def raw(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[Any]]:
-        """Each input as the whole numbers that the model reads."""
+    def model_inputs(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[Any]]:
+        """Return each input as the integers that the model reads: token IDs or pixels."""
 
     @abstractmethod
-    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
-        """The inputs at the model's entrance, in passes of a size that suits the device."""
+    def embed(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
+        """Yield the first layer's input, in batches of a size that suits the device."""
 
     @abstractmethod
-    def parts(self, flow: HiddenStates, views: Sequence[View]) -> Tensor:
+    def pooling_terms(self, batch: HiddenStates, views: Sequence[View]) -> Tensor:
         """Return [positions, views, width], what each position adds to its input's views."""

@@ -14,31 +14,44 @@ from torch import Tensor
 from kshot.models.devices import fastest_dtype
 from kshot.models.encoders.forward.bert import Bert, is_plain_bert
 from kshot.models.encoders.forward.hidden_states import HiddenStates
-from kshot.models.encoders.forward.packing import PackedBatch, passes
+from kshot.models.encoders.forward.packing import PackedBatch, pack_batches
 from kshot.models.encoders.pretrained import PretrainedEncoder, View
 from kshot.models.errors import InputError
 from kshot.models.examples import Input, Label
 
-FILLER = {"class", "label", "category", "cat", "intent", "type", "topic", "group", "code", "id"}
+GENERIC_LABEL_WORDS = {
+    "class",
+    "label",
+    "category",
+    "cat",
+    "intent",
+    "type",
+    "topic",
+    "group",
+    "code",
+    "id",
+}
 
 
 def label_words(label: Label) -> str:
-    """`cardArrival` or `CARD_ARRIVAL` as words, and nothing for a code such as `class_3`."""
+    """Split `cardArrival` or `CARD_ARRIVAL` into words. A code such as `class_3` gives none."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(label))
     words = re.findall(r"[^\s_/.:-]+", spaced.lower())
-    meant = [w for w in words if w not in FILLER and not re.fullmatch(r"[a-z]|.*\d.*", w)]
+    meant = [
+        w for w in words if w not in GENERIC_LABEL_WORDS and not re.fullmatch(r"[a-z]|.*\d.*", w)
+    ]
     return " ".join(words) if meant else ""
 
 
-class AnyTextModel:
-    """One that transformers runs whole, with a sequence in each row."""
+class TransformersTextModel:
+    """A model without a fast forward pass. transformers runs it, with one sequence per row."""
 
     layers = ()
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self.model = model.to(dtype)
 
-    def start(self, tokens: PackedBatch, sample_index: Tensor) -> HiddenStates:
+    def embed(self, tokens: PackedBatch, sample_index: Tensor) -> HiddenStates:
         output = self.model(tokens.ids, attention_mask=sample_index >= 0, output_hidden_states=True)
         return HiddenStates(dict(enumerate(output.hidden_states)), sample_index)
 
@@ -59,7 +72,7 @@ class TextEncoder(PretrainedEncoder):
         tokenizer.backend_tokenizer.no_padding()
         tokenizer.backend_tokenizer.enable_truncation(self.window)
         source = super().read(folder, device)
-        kind = Bert if is_plain_bert(source.config) else AnyTextModel
+        kind = Bert if is_plain_bert(source.config) else TransformersTextModel
         model: Any = kind(source, fastest_dtype(device))
         model.tokenizer, model.pad = tokenizer.backend_tokenizer, tokenizer.pad_token_id
         return model
@@ -73,14 +86,16 @@ class TextEncoder(PretrainedEncoder):
             raise InputError("the text is blank", "text")
         return text
 
-    def raw(self, prepared: Sequence[str], device: torch.device) -> list[NDArray[np.int32]]:
-        """The IDs of all windows, each plus one, so that zeros can pad them."""
+    def model_inputs(
+        self, prepared: Sequence[str], device: torch.device
+    ) -> list[NDArray[np.int32]]:
+        """Return the token IDs of all windows of each text, plus one, so that 0 is padding."""
         return [
             np.array([id for each in (first, *first.overflowing) for id in each.ids], np.int32) + 1
             for first in self.load(device).tokenizer.encode_batch_fast(list(prepared))
         ]
 
-    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
+    def embed(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
         model, sample_index, windows = self.load(device), [], []
         for owner, padded in enumerate(raw):
             ids = (padded[padded > 0] - 1).tolist()
@@ -88,8 +103,8 @@ class TextEncoder(PretrainedEncoder):
                 sample_index.append(owner)
                 windows.append(ids[start : start + self.window])
         owner_of = torch.tensor([*sample_index, -1], device=device)
-        for tokens in passes(windows, model.pad, isinstance(model, Bert), device):
-            yield model.start(tokens, owner_of[tokens.sequences])
+        for tokens in pack_batches(windows, model.pad, isinstance(model, Bert), device):
+            yield model.embed(tokens, owner_of[tokens.sequences])
 
-    def parts(self, flow: HiddenStates, views: Sequence[View]) -> Tensor:
-        return torch.stack([flow.states[layer].flatten(0, 1) for _, layer in views], 1).float()
+    def pooling_terms(self, batch: HiddenStates, views: Sequence[View]) -> Tensor:
+        return torch.stack([batch.states[layer].flatten(0, 1) for _, layer in views], 1).float()

@@ -21,12 +21,12 @@ from kshot.models.examples import Input
 from kshot.models.modalities import image_files
 
 IMAGES_PER_PASS = {"cpu": 5, "cuda": 64}
-CENTRE_SPREAD = 0.3
-"""Of the Gaussian that weighs the patches, where the image's edge is at 1."""
+CENTRE_STDDEV = 0.3
+"""The width of the Gaussian in `centre` pooling, on a scale where the image's edge is at 1."""
 
 
-def pool(pooling: str, tokens: Tensor) -> Tensor:
-    """[n, width] from the class token, any registers, and a square of patches.
+def pool_patches(pooling: str, tokens: Tensor) -> Tensor:
+    """Pool [n, tokens, width], the class token followed by any registers and the patches.
 
     `first` is the class token. The others average the patches: all alike (`mean`), those in the
     `centre`, where people put what they photograph, or those like the class token (`subject`).
@@ -37,29 +37,29 @@ def pool(pooling: str, tokens: Tensor) -> Tensor:
     patches = tokens[:, -side * side :]
     if pooling == "centre":
         across = torch.linspace(-1, 1, side, device=tokens.device).square()
-        return (-(across[:, None] + across).flatten() / (2 * CENTRE_SPREAD**2)).softmax(0) @ patches
+        return (-(across[:, None] + across).flatten() / (2 * CENTRE_STDDEV**2)).softmax(0) @ patches
     if pooling == "subject":
-        likeness = F.cosine_similarity(tokens[:, :1], patches, dim=-1)
-        shares = (1.5 * F.layer_norm(likeness, likeness.shape[-1:])).softmax(1)
-        return (shares[:, None] @ patches)[:, 0]
+        similarity = F.cosine_similarity(tokens[:, :1], patches, dim=-1)
+        weights = (1.5 * F.layer_norm(similarity, similarity.shape[-1:])).softmax(1)
+        return (weights[:, None] @ patches)[:, 0]
     return patches.mean(1)
 
 
-def rows_in_passes(count: int, device: torch.device) -> Sequence[Tensor]:
+def batch_indices(count: int, device: torch.device) -> Sequence[Tensor]:
     passes = math.ceil(count / IMAGES_PER_PASS.get(device.type, 16))
     return torch.arange(count, device=device).tensor_split(passes)
 
 
-class AnyVisionModel:
-    """One that transformers runs whole."""
+class TransformersVisionModel:
+    """A model without a fast forward pass, which transformers runs."""
 
     layers = ()
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self.model = model.to(dtype)
 
-    def states(self, pixels: Tensor) -> dict[int, Tensor]:
-        """Normalised: inside the network a few tokens are far longer than the rest."""
+    def embed(self, pixels: Tensor) -> dict[int, Tensor]:
+        """Return every layer's output, normalised, because a few tokens have very large norms."""
         output = self.model(
             pixels.permute(0, 3, 1, 2).to(self.model.dtype),
             output_hidden_states=True,
@@ -93,23 +93,25 @@ class VisionEncoder(PretrainedEncoder):
 
     def read(self, folder: Path, device: torch.device) -> Any:
         source = super().read(folder, device)
-        kind = Dinov2 if is_plain_dinov2(source.config) else AnyVisionModel
+        kind = Dinov2 if is_plain_dinov2(source.config) else TransformersVisionModel
         return kind(source, fastest_dtype(device))
 
-    def raw(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[np.uint8]]:
+    def model_inputs(
+        self, prepared: Sequence[Any], device: torch.device
+    ) -> Sequence[NDArray[np.uint8]]:
         return prepared
 
-    def flows(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
+    def embed(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
         mean, spread = (
             255 * torch.tensor(part, device=device) for part in (self.mean, self.spread)
         )
-        for rows in rows_in_passes(len(raw), device):
+        for rows in batch_indices(len(raw), device):
             pixels = torch.from_numpy(np.stack(raw[int(rows[0]) :][: len(rows)])).to(device)
-            yield HiddenStates(
-                self.load(device).states((pixels - mean).div_(spread)), rows[:, None]
-            )
+            yield HiddenStates(self.load(device).embed((pixels - mean).div_(spread)), rows[:, None])
 
-    def parts(self, flow: HiddenStates, views: Sequence[View]) -> Tensor:
-        model = self.load(flow.sample_index.device)
-        tokens = {layer: model.tokens(flow.states[layer], layer) for layer in {n for _, n in views}}
-        return torch.stack([pool(pooling, tokens[layer]) for pooling, layer in views], 1)
+    def pooling_terms(self, batch: HiddenStates, views: Sequence[View]) -> Tensor:
+        model = self.load(batch.sample_index.device)
+        tokens = {
+            layer: model.tokens(batch.states[layer], layer) for layer in {n for _, n in views}
+        }
+        return torch.stack([pool_patches(pooling, tokens[layer]) for pooling, layer in views], 1)

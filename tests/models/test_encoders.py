@@ -17,7 +17,7 @@ from transformers import (
 from harness.samples import saved
 from kshot.models.artifacts.initialization import CPU
 from kshot.models.encoders.forward.dinov2 import rotation
-from kshot.models.encoders.forward.packing import passes
+from kshot.models.encoders.forward.packing import pack_batches
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
 from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER, pretrained_encoder
@@ -98,7 +98,7 @@ def test_the_rotation_that_stored_adapters_rely_on_stays_the_same():
 )
 def test_packing_keeps_every_sequence_whole_and_in_order(sequences, shared):
     found = {}
-    for ids, positions, sample_index in passes(sequences, 0, shared):
+    for ids, positions, sample_index in pack_batches(sequences, 0, shared):
         for index in set(sample_index.flatten().tolist()) - {-1}:
             assert index not in found
             assert positions[sample_index == index].tolist() == list(range(len(sequences[index])))

@@ -1,6 +1,6 @@
-"""The forward pass of BERT and MPNet, with several sequences in a row and few operations.
+"""The forward pass of BERT and MPNet, on packed sequences and with fused operations.
 
-On one short text, that of transformers takes twice as long.
+On one short text, it takes half as long as transformers' own.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kshot.models.encoders.forward.hidden_states import HiddenStates
-from kshot.models.encoders.forward.layers import Layer, attend, joined, parts
+from kshot.models.encoders.forward.layers import Layer, attend, fuse_qkv, submodules
 from kshot.models.encoders.forward.packing import PackedBatch
 from kshot.models.encoders.forward.prepacked import Dense
 
@@ -35,17 +35,17 @@ def norm(layer: nn.LayerNorm, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
 
 class BertLayer:
     def __init__(self, source: nn.Module, heads: int, dtype: torch.dtype) -> None:
-        query, key, value, merge, expand, contract = parts(source, nn.Linear)
+        query, key, value, output, up, down = submodules(source, nn.Linear)
         self.heads = heads
-        self.project = Dense(*joined(query, key, value, heads), dtype)
-        self.merge = Dense(merge.weight, merge.bias, dtype)
-        self.expand = Dense(expand.weight, expand.bias, dtype, gelu=True)
-        self.contract = Dense(contract.weight, contract.bias, dtype)
-        self.norms = [norm(each, dtype) for each in parts(source, nn.LayerNorm)]
+        self.qkv = Dense(*fuse_qkv(query, key, value, heads), dtype)
+        self.attention_output = Dense(output.weight, output.bias, dtype)
+        self.mlp_input = Dense(up.weight, up.bias, dtype, gelu=True)
+        self.mlp_output = Dense(down.weight, down.bias, dtype)
+        self.norms = [norm(each, dtype) for each in submodules(source, nn.LayerNorm)]
 
     def __call__(self, h: Tensor, mask: Tensor | None) -> Tensor:
-        h = self.norms[0](self.merge(attend(self.project(h), self.heads, mask)).add_(h))
-        return self.norms[1](self.contract(self.expand(h)).add_(h))
+        h = self.norms[0](self.attention_output(attend(self.qkv(h), self.heads, mask)).add_(h))
+        return self.norms[1](self.mlp_output(self.mlp_input(h)).add_(h))
 
 
 class Bert:
@@ -53,29 +53,31 @@ class Bert:
         embeddings, heads = model.embeddings, model.config.num_attention_heads
         positions = embeddings.position_embeddings.weight
         self.width: int = model.config.hidden_size
-        self.by_distance: Tensor | None = None
+        self.relative_bias: Tensor | None = None
         if model.config.model_type == "mpnet":
             positions = positions[embeddings.padding_idx + 1 :]
             distances = torch.arange(-len(positions), len(positions), device=model.device)
             buckets = model.encoder.relative_position_bucket(distances)
-            self.by_distance = model.encoder.relative_attention_bias(buckets).T.to(dtype)
+            self.relative_bias = model.encoder.relative_attention_bias(buckets).T.to(dtype)
         else:
             positions = positions + embeddings.token_type_embeddings.weight[0]
-        self.words = embeddings.word_embeddings.weight.to(dtype)
+        self.word_embeddings = embeddings.word_embeddings.weight.to(dtype)
         self.positions = positions.to(dtype)
         self.norm = norm(embeddings.LayerNorm, dtype)
         self.layers: list[Layer] = [BertLayer(each, heads, dtype) for each in model.encoder.layer]
 
-    def mask(self, tokens: PackedBatch) -> Tensor:
-        """A token attends to those of its own sequence."""
+    def attention_mask(self, tokens: PackedBatch) -> Tensor:
+        """Return the additive mask that keeps attention inside a sequence, with MPNet's bias."""
         _, positions, sequences = tokens
         apart = sequences[:, None, :, None] != sequences[:, None, None]
-        mask = apart.to(self.words.dtype).masked_fill_(apart, -torch.inf)
-        if self.by_distance is None:
+        mask = apart.to(self.word_embeddings.dtype).masked_fill_(apart, -torch.inf)
+        if self.relative_bias is None:
             return mask
         distances = positions[:, None] - positions[:, :, None] + len(self.positions)
-        return mask + self.by_distance[:, distances].transpose(0, 1)
+        return mask + self.relative_bias[:, distances].transpose(0, 1)
 
-    def start(self, tokens: PackedBatch, sample_index: Tensor) -> HiddenStates:
-        h = F.embedding(tokens.ids, self.words) + F.embedding(tokens.positions, self.positions)
-        return HiddenStates({0: self.norm(h)}, sample_index, self.mask(tokens))
+    def embed(self, tokens: PackedBatch, sample_index: Tensor) -> HiddenStates:
+        h = F.embedding(tokens.ids, self.word_embeddings) + F.embedding(
+            tokens.positions, self.positions
+        )
+        return HiddenStates({0: self.norm(h)}, sample_index, self.attention_mask(tokens))

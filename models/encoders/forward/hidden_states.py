@@ -1,4 +1,4 @@
-"""A pass of inputs on its way up through a transformer's layers."""
+"""The hidden states of one batch, and the loop that runs them through a transformer's layers."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,20 +8,21 @@ from torch import Tensor
 from kshot.models.encoders.forward.layers import Layer
 
 LayerHook = Callable[[int, Tensor, Tensor], Tensor]
-"""Changes the tokens that enter a layer. It is given the layer's number, them and their owners."""
+"""A hook maps (layer number, hidden states, `sample_index`) to the states that enter the layer."""
 
 
 class HiddenStates(NamedTuple):
     states: dict[int, Tensor]
-    """[rows, length, width] after that many layers."""
+    """`states[k]` is [rows, length, width] and holds the tokens after k layers."""
     sample_index: Tensor
-    """[rows, length] or [rows, 1]: which input each token is of; -1 for padding."""
+    """[rows, length] or [rows, 1] gives the input that each token belongs to, or -1 for padding."""
     mask: Tensor | None = None
+    """[rows, 1 or heads, length, length] is added to the attention scores."""
 
-    def forward(self, layers: Sequence[Layer], tune: LayerHook | None = None) -> "HiddenStates":
-        """Through those of `layers` that it has not passed yet."""
+    def forward(self, layers: Sequence[Layer], hook: LayerHook | None = None) -> "HiddenStates":
+        """Run the layers that this batch has not been through yet, and keep every output."""
         states = dict(self.states)
         for index in range(max(states), len(layers)):
-            h = tune(index, states[index], self.sample_index) if tune else states[index]
+            h = hook(index, states[index], self.sample_index) if hook else states[index]
             states[index + 1] = layers[index](h, self.mask)
         return self._replace(states=states)

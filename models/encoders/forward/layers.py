@@ -1,4 +1,4 @@
-"""What the lean forward passes of BERT and DINOv2 share."""
+"""Attention, and other pieces that the fast forward passes of BERT and DINOv2 share."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,16 +9,21 @@ from torch import Tensor, nn
 
 Part = TypeVar("Part", bound=nn.Module)
 Layer = Callable[[Tensor, Tensor | None], Tensor]
-"""From [rows, length, width], and what to add to the attention's scores, to the same shape."""
+"""A layer maps [rows, length, width] and an additive attention mask to [rows, length, width]."""
 
 
-def parts(layer: nn.Module, kind: type[Part]) -> list[Part]:
-    """In their order, since their names differ among models and releases of transformers."""
+def submodules(layer: nn.Module, kind: type[Part]) -> list[Part]:
+    """Return the submodules of one type, in the order in which they were registered.
+
+    Their names differ among models and releases of transformers, so the order identifies them.
+    """
     return [part for part in layer.modules() if isinstance(part, kind)]
 
 
-def joined(query: nn.Linear, key: nn.Linear, value: nn.Linear, heads: int) -> tuple[Tensor, Tensor]:
-    """The weight and bias that give all three at once, with the queries scaled for attention."""
+def fuse_qkv(
+    query: nn.Linear, key: nn.Linear, value: nn.Linear, heads: int
+) -> tuple[Tensor, Tensor]:
+    """Return one weight [3 * width, width] and bias, with 1 / sqrt(head width) in the queries."""
     scale = (query.out_features / heads) ** -0.5
     return (
         torch.cat([query.weight * scale, key.weight, value.weight]),
@@ -27,10 +32,10 @@ def joined(query: nn.Linear, key: nn.Linear, value: nn.Linear, heads: int) -> tu
 
 
 def attend(projected: Tensor, heads: int, mask: Tensor | None) -> Tensor:
-    """[rows, length, width] from the `joined` queries, keys and values."""
+    """Apply self-attention to the fused projections [rows, length, 3 * width]."""
     split = projected.view(*projected.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4)
     if projected.is_cpu and projected.dtype == torch.bfloat16:
-        # There the fused kernel takes more than twice as long.
+        # In bfloat16 on a CPU, PyTorch's fused attention takes more than twice as long.
         query, key, value = split.contiguous()
         scores = query @ key.mT
         attended = (scores if mask is None else scores.add_(mask)).softmax(-1) @ value

@@ -1,4 +1,4 @@
-"""Token sequences of any lengths in few passes through a model, with little padding."""
+"""Sequence packing: token sequences of any lengths become a few batches with little padding."""
 
 import heapq
 import math
@@ -11,26 +11,26 @@ from torch import Tensor
 
 TOKENS_PER_PASS = 2048
 LENGTH_STEP = 4
-"""The CPU's kernels are compiled for each shape, so there had better be few."""
-SHARED_ROW = 64
+"""Row lengths are rounded up to a multiple of this, because CPU kernels are compiled per shape."""
+SHARED_ROW_LENGTH = 64
 """Attention costs a whole row for each token, so sequences share rows only up to this length."""
 
 
 class PackedBatch(NamedTuple):
-    """All are [rows, length]."""
+    """A batch of packed sequences. Each field is [rows, length]."""
 
     ids: Tensor
     positions: Tensor
     sequences: Tensor
-    """Which sequence each token is of; -1 for padding."""
+    """The index of the sequence that each token belongs to, or -1 for padding."""
 
 
 def fill_rows(lengths: Sequence[int], shared: bool) -> list[list[int]]:
-    """The sequences in each row. Shared rows come out about equally full."""
+    """Assign sequences to rows of about equal length, and return the longest row first."""
     longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     if not shared:
         return [[index] for index in longest_first]
-    count = min(len(lengths), math.ceil(sum(lengths) / SHARED_ROW))
+    count = min(len(lengths), math.ceil(sum(lengths) / SHARED_ROW_LENGTH))
     rows: list[list[int]] = [[] for _ in range(count)]
     used = [(0, row) for row in range(count)]
     for index in longest_first:
@@ -40,10 +40,10 @@ def fill_rows(lengths: Sequence[int], shared: bool) -> list[list[int]]:
     return [rows[row] for _, row in sorted(used, reverse=True)]
 
 
-def passes(
+def pack_batches(
     sequences: Sequence[Sequence[int]], pad: int, shared: bool, device: torch.device | None = None
 ) -> Iterator[PackedBatch]:
-    """With `shared`, several sequences lie end to end in a row, and need a mask between them."""
+    """Yield the batches. With `shared`, a row may hold several sequences, and so needs a mask."""
     lengths = [len(sequence) for sequence in sequences]
     rows = fill_rows(lengths, shared)
     while rows:

@@ -1,6 +1,7 @@
 """Frozen linear layers, with weights laid out for the CPU's matrix kernels once, not on each call.
 
-On x86 they use the operations that PyTorch's own compiler does. Gradients need the plain ones.
+On x86 they call the oneDNN operators that `torch.compile` emits. Those have no gradients, so an
+input that needs one takes the plain operators.
 """
 
 import torch
@@ -9,9 +10,9 @@ from torch import Tensor
 
 from kshot.models.devices import has_int8, has_packed_kernels
 
-USUAL_ROWS = 64
-DEVIATIONS = 4.0
-"""How far from zero a normalised value can be in int8."""
+TYPICAL_ROWS = 64
+INT8_RANGE = 4.0
+"""A normalised value is clipped at this many standard deviations when it is quantised."""
 
 
 class Dense:
@@ -23,7 +24,7 @@ class Dense:
         self.packed = self.pack(weight, bias) if has_packed_kernels(weight.device) else None
 
     def pack(self, weight: Tensor, bias: Tensor) -> Tensor:
-        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self.weight, USUAL_ROWS)
+        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self.weight, TYPICAL_ROWS)
         return packed
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -40,7 +41,7 @@ class Dense:
 
 
 class NormedDense(Dense):
-    """After a layer norm that has no weights of its own."""
+    """A linear layer that first applies a layer norm without weights."""
 
     epsilon = 1e-6
 
@@ -52,21 +53,23 @@ class NormedDense(Dense):
 
 
 class QuantizedNormedDense(NormedDense):
-    """In int8, for inputs that are about Gaussian. One fixed scale keeps rows independent."""
+    """The same layer in int8. Its input scale is fixed, so no row depends on the other rows."""
 
     def pack(self, weight: Tensor, bias: Tensor) -> Tensor:
         scales, width = weight.abs().amax(1).clamp(min=1e-12) / 127, weight.shape[1]
         self.output = scales, torch.zeros(len(weight), dtype=torch.long), bias
-        # The cast cuts fractions off, so the half makes it round.
-        self.spread = torch.full((width,), 127 / DEVIATIONS), torch.full((width,), 128.5)
-        whole = (weight / scales[:, None]).round().to(torch.int8)
-        packed: Tensor = torch.ops.onednn.qlinear_prepack(whole, [USUAL_ROWS, width])
+        # The cast truncates, so adding one half makes it round.
+        self.quantize = torch.full((width,), 127 / INT8_RANGE), torch.full((width,), 128.5)
+        integers = (weight / scales[:, None]).round().to(torch.int8)
+        packed: Tensor = torch.ops.onednn.qlinear_prepack(integers, [TYPICAL_ROWS, width])
         return packed
 
     def fast(self, x: Tensor) -> Tensor:
-        whole = F.layer_norm(x.float(), x.shape[-1:], *self.spread, self.epsilon).clamp_(0, 255)
+        integers = F.layer_norm(x.float(), x.shape[-1:], *self.quantize, self.epsilon).clamp_(
+            0, 255
+        )
         y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
-            *(whole.to(torch.uint8), DEVIATIONS / 127, 128),
+            *(integers.to(torch.uint8), INT8_RANGE / 127, 128),
             *(self.packed, *self.output),
             *(1.0, 0, x.dtype, *self.activation),
         )

@@ -72,7 +72,7 @@ class Adapters:
         """The top layer's views, centred on the batch. It is for taking steps, not for queries."""
         layers, tune = self.encoder.load(x.device).layers, self.tune([weights])
         flows = (flow.forward(layers, tune) for flow in self.lower.flows(x))
-        views = self.encoder.gather(flows, len(x), self.top_views)
+        views = self.encoder.pool(flows, len(x), self.top_views)
         unit = F.normalize(views - views.mean(0), dim=-1).flatten(1) / len(self.top_views) ** 0.5
         scaled: Tensor = unit * (self.sharpness / 2) ** 0.5
         return scaled
@@ -80,11 +80,11 @@ class Adapters:
     def views(self, raw: Tensor, tunes: Sequence[LayerHook]) -> Iterator[Tensor]:
         """[n, views, d] under each of the `tunes`, which share the work of the lower layers."""
         encoder, layers = self.encoder, self.encoder.load(raw.device).layers
-        entering = encoder.flows(list(raw.cpu().numpy()), raw.device)
+        entering = encoder.embed(list(raw.cpu().numpy()), raw.device)
         flows = [flow.forward(layers[: self.lower.cut]) for flow in entering]
         for tune in tunes:
             tuned = (flow.forward(layers, tune) for flow in flows)
-            yield encoder.gather(tuned, len(raw), encoder.parsed_views)
+            yield encoder.pool(tuned, len(raw), encoder.parsed_views)
 
     def chunks(self, raw: Tensor) -> Sequence[Tensor]:
         """Small enough to keep the lower layers' outputs for."""

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.encoders.forward.hidden_states import HiddenStates
-from kshot.models.encoders.forward.packing import passes
+from kshot.models.encoders.forward.packing import pack_batches
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
 
@@ -44,7 +44,7 @@ class FrozenImagePrefix:
         layers = self.encoder.load(raw.device).layers[: self.cut]
         parts = torch.split(raw.cpu(), self.minibatch)
         pixels = [each for part in parts for each in varied(part, rng).numpy()]
-        flows = self.encoder.flows(pixels, raw.device)
+        flows = self.encoder.embed(pixels, raw.device)
         return torch.cat([flow.forward(layers).states[self.cut] for flow in flows])
 
     def flows(self, tokens: Tensor) -> Iterator[HiddenStates]:
@@ -64,8 +64,8 @@ class FrozenTextPrefix:
 
     def tokens(self, raw: Tensor, rng: np.random.Generator) -> Tensor:
         model, first = self.encoder.load(raw.device), raw[:, : self.encoder.window]
-        tokens: Tensor = model.words.new_zeros(*first.shape, model.width)
-        for flow in self.encoder.flows(list(first.cpu().numpy()), raw.device):
+        tokens: Tensor = model.word_embeddings.new_zeros(*first.shape, model.width)
+        for flow in self.encoder.embed(list(first.cpu().numpy()), raw.device):
             h, real = (
                 flow.forward(model.layers[: self.cut]).states[self.cut],
                 flow.sample_index >= 0,
@@ -80,6 +80,6 @@ class FrozenTextPrefix:
 
     def flows(self, tokens: Tensor) -> Iterator[HiddenStates]:
         model, lengths = self.encoder.load(tokens.device), tokens[..., :8].any(2).sum(1).tolist()
-        for each in passes([range(length) for length in lengths], 0, True, tokens.device):
+        for each in pack_batches([range(length) for length in lengths], 0, True, tokens.device):
             h = tokens[each.sequences, each.positions]
-            yield HiddenStates({self.cut: h}, each.sequences, model.mask(each))
+            yield HiddenStates({self.cut: h}, each.sequences, model.attention_mask(each))
