@@ -9,7 +9,9 @@ from kshot.models.examples import from_bytes
 from kshot.service.http import context
 from kshot.service.http.context import Cursor, IdempotencyKey, Limit, PathId, Wait, caller
 from kshot.service.routes.tasks import ACCEPTED, reply_to_edit
-from kshot.service.schemas.bodies import ExampleReply, ExamplesBody, Page, TaskReply
+from kshot.service.schemas.base import Page
+from kshot.service.schemas.examples import ExampleReply, ExamplesBody
+from kshot.service.schemas.tasks import TaskReply
 from kshot.store import examples, tasks
 from kshot.store.examples import StoredExample
 

@@ -6,7 +6,8 @@ from fastapi import Path, Request
 
 from kshot.service.http import context
 from kshot.service.http.context import caller
-from kshot.service.schemas.bodies import InitializationReply, Page
+from kshot.service.schemas.base import Page
+from kshot.service.schemas.initializations import InitializationReply
 from kshot.service.schemas.values import REFERENCE
 from kshot.store import initializations
 from kshot.store.database import Row

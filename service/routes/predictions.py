@@ -8,7 +8,7 @@ from kshot.runtime.events import topic
 from kshot.service.http import context
 from kshot.service.http.context import PathId, Service, Wait, caller
 from kshot.service.http.problems import RETRY
-from kshot.service.schemas.bodies import PredictionsReply, QueriesBody
+from kshot.service.schemas.predictions import PredictionsReply, QueriesBody
 from kshot.store import versions
 from kshot.store.database import Row
 

@@ -16,7 +16,8 @@ from kshot.service.http.context import (
     caller,
     service_of,
 )
-from kshot.service.schemas.bodies import Page, PatchBody, TaskBody, TaskReply
+from kshot.service.schemas.base import Page
+from kshot.service.schemas.tasks import PatchBody, TaskBody, TaskReply
 from kshot.store import tasks
 from kshot.store.database import Row
 

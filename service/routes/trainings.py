@@ -1,58 +1,19 @@
 """Meta-training on the support sets that a tenant has sent: queue it, follow it, cancel it."""
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-
 from fastapi import Request, Response
-from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from kshot.models.artifacts.names import NAME
 from kshot.models.errors import InputError, KshotError
 from kshot.models.learners import learner_class
 from kshot.service.http import context
 from kshot.service.http.context import Cursor, Limit, PathId, Service, Wait, caller
-from kshot.service.schemas import values
-from kshot.service.schemas.bodies import Body, Page, Progress, shown
+from kshot.service.schemas.base import Page
+from kshot.service.schemas.trainings import MAX_TASKS, TrainingBody, TrainingReply
 from kshot.store import initializations, tasks, trainings
 from kshot.store.database import Row
 from kshot.store.errors import NotFoundError
 
 router = context.router("Trainings")
-MAX_TASKS = 10_000
-
-
-class TrainingBody(Body):
-    model_config = shown({"name": "tickets", "base": "text", "tasks": "all"})
-
-    name: str = Field(pattern=f"^{NAME}$")
-    base: values.Reference = Field(description="What to start from, and to compare with.")
-    learner: Annotated[str, Field(pattern=f"^{NAME}$")] | None = Field(
-        default=None, description="By default, by the data."
-    )
-    tasks: (
-        Literal["all"] | Annotated[list[values.Id], Field(min_length=1, max_length=MAX_TASKS)]
-    ) = "all"
-    steps: int | None = Field(default=None, ge=0, le=100_000, strict=True)
-
-
-class TrainingReply(BaseModel):
-    id: str
-    name: str
-    base: str
-    status: Literal["queued", "running", "ready", "failed"]
-    progress: Progress | None = None
-    initialization: str | None = Field(default=None, description="The result, as `name@version`.")
-    promoted: bool | None = Field(
-        default=None, description="Whether it beat its base, and so took the name."
-    )
-    scores: dict[str, Any] | None = None
-    error: str | None = None
-    created_at: datetime
-
-    @classmethod
-    def of(cls, row: Row) -> "TrainingReply":
-        return cls(**row._asdict() | row.request | row.report)
 
 
 def queue_training(service: Service, tenant: str, body: TrainingBody) -> Row:

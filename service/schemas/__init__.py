@@ -1,1 +1,1 @@
-"""The bodies of requests and replies."""
+"""The bodies of requests and replies, in one module for each resource."""

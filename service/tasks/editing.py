@@ -16,7 +16,8 @@ from kshot.models.inference.adaptation import check_examples
 from kshot.runtime.examples import as_example
 from kshot.runtime.registry import ModelRegistry
 from kshot.service.http.limits import MAX_SLOW_EXAMPLES, at_most
-from kshot.service.schemas.bodies import ExamplesBody, PatchBody, TaskBody
+from kshot.service.schemas.examples import ExamplesBody
+from kshot.service.schemas.tasks import PatchBody, TaskBody
 from kshot.service.tasks.support_sets import describe, is_unchanged, received, to_store
 from kshot.store import examples, tasks
 from kshot.store.database import Row

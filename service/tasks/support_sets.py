@@ -17,7 +17,7 @@ from kshot.models.examples import (
 )
 from kshot.runtime.settings import Settings
 from kshot.service.http.limits import at_most
-from kshot.service.schemas.bodies import ExamplesBody
+from kshot.service.schemas.examples import ExamplesBody
 from kshot.store.errors import ConflictError
 from kshot.store.examples import StoredExample
 

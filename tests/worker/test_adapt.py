@@ -9,7 +9,8 @@ import torch
 from harness.samples import texts, wave
 from kshot.models.encoders.text import TextEncoder
 from kshot.runtime.registry import ModelRegistry
-from kshot.service.schemas.bodies import ExamplesBody, TaskBody
+from kshot.service.schemas.examples import ExamplesBody
+from kshot.service.schemas.tasks import TaskBody
 from kshot.service.tasks.editing import TaskService
 from kshot.store import queue, tables, tasks, tenants
 from kshot.worker.jobs import adapt
