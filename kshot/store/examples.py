@@ -65,11 +65,18 @@ def read(
     return decoded(connection.execute(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
 
 
-def fitting(connection: sa.Connection, task_pk: int, after: int, limit: int) -> int:
-    """How many of the next `limit` fit on a page."""
+def sizes(
+    connection: sa.Connection, task_pk: int, after: int = 0, limit: int | None = None
+) -> list[int]:
+    """Return the length in bytes of each example's input, in the order of `read`."""
     query = sa.select(sa.func.length(table.c.content)).order_by(table.c.pk).limit(limit)
-    sizes = connection.scalars(query.where(table.c.task_pk == task_pk, table.c.pk > after))
-    return max(1, sum(total <= MAX_LISTED_BYTES for total in accumulate(sizes)))
+    return list(connection.scalars(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
+
+
+def fitting(connection: sa.Connection, task_pk: int, after: int, limit: int) -> int:
+    """Return how many of the next `limit` examples fit on one page."""
+    totals = accumulate(sizes(connection, task_pk, after, limit))
+    return max(1, sum(total <= MAX_LISTED_BYTES for total in totals))
 
 
 def of_version(

@@ -13,6 +13,7 @@ INSERT = versions.insert()
 WANTED = sa.func.coalesce(sa.bindparam("number", type_=sa.Integer), tasks.c.ready_version)
 SERVING = (
     sa.select(tasks.c.status, tasks.c.version, versions.c.pk, versions.c.number)
+    .add_columns(sa.func.length(versions.c.content).label("size"))
     .outerjoin(versions, sa.and_(versions.c.task_pk == tasks.c.pk, versions.c.number == WANTED))
     .where(tasks.c.tenant == sa.bindparam("tenant"), tasks.c.id == sa.bindparam("id"))
 )
