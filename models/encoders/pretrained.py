@@ -1,13 +1,15 @@
 """Pretrained transformers from Hugging Face or a folder, loaded once in a process."""
 
 import gc
+import json
+import logging
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,15 +17,18 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kshot.models.devices import canonical_device
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.forward.hidden_states import HiddenStates
-from kshot.models.errors import EncoderUnavailableError
+from kshot.models.encoders.forward.prepacked import relative_error
+from kshot.models.errors import EncoderUnavailableError, KshotError
 
 FILES = ["*.json", "model*.safetensors", "*.txt", "*.model"]
 View = tuple[str, int]
 
+log = logging.getLogger(__name__)
 _loading = threading.Lock()
-_loaded: dict[tuple[str, str | None, torch.device], Any] = {}
+_loaded: dict[tuple[str, str, str | None, torch.device], Any] = {}
 _folder: Path | None = None
 
 
@@ -52,6 +57,41 @@ def fetch(model: str, revision: str | None) -> Path:
         ) from error
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the settings in a file that a model may or may not have."""
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def read_transformer(folder: Path, device: torch.device) -> Any:
+    """Load a model with transformers. Of an encoder-decoder model, only the encoder is kept."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    model = transformers.AutoModel.from_pretrained(
+        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+    )
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
+    return model.to(device).eval().requires_grad_(False)
+
+
+def checked(
+    build: Callable[[], Any], run: Callable[[Any], Tensor], expected: Tensor, tolerance: float
+) -> Any:
+    """Build a fast forward pass, and return it if its output is transformers' own, else `None`.
+
+    The fast passes rely on how transformers lays out its modules, which a release could change.
+    """
+    try:
+        model = build()
+        if relative_error(run(model), expected) < tolerance:
+            return model
+    except (AttributeError, RuntimeError, TypeError, ValueError):
+        pass
+    log.warning("A fast forward pass differs from transformers' own, so the slower one is used.")
+    return None
+
+
 @dataclass(frozen=True)
 class PretrainedEncoder(Encoder):
     """Encodes n inputs as unit vectors [n, views, width]. The main view comes first."""
@@ -62,37 +102,66 @@ class PretrainedEncoder(Encoder):
     """Each view is `pooling:layer`. The pooling says how the tokens are weighed."""
 
     pretrained = True
-    usual_views: ClassVar[Sequence[tuple[str, float]]]
+    default_views: ClassVar[Sequence[tuple[str, float]]]
     """Each view of a new encoder is a pooling and a fraction of the depth."""
 
+    @classmethod
+    def from_pretrained(cls, name: str) -> Self:
+        """Make the encoder for a folder or `model[@revision]`, with the settings in its files.
+
+        It records the commit that a branch was at.
+        """
+        from transformers import AutoConfig
+
+        model, _, revision = name.partition("@")
+        if Path(name).is_dir():
+            model, revision = str(Path(name).resolve()), ""
+        folder = fetch(model, revision or None)
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            settings, depth = cls.read_settings(model, folder, config), config.num_hidden_layers
+        except (OSError, ValueError, AttributeError, KeyError, TypeError) as error:
+            raise KshotError(f"{name} can't be used as a {cls.name} encoder: {error}") from None
+        views = [f"{pooling}:{round(share * depth)}" for pooling, share in cls.default_views]
+        if pooling := settings.pop("pooling", None):
+            views[0] = f"{pooling}:{depth}"
+        return cls(model, None if Path(model).is_absolute() else folder.name, views, **settings)
+
+    @classmethod
+    @abstractmethod
+    def read_settings(cls, model: str, folder: Path, config: Any) -> dict[str, Any]:
+        """Return the fields that the model's own files set, and the main view's `pooling`."""
+
     def load(self, device: torch.device) -> Any:
-        key = (self.model, self.revision, device)
+        """Return the model on that device. All encoders of one model share it."""
+        device = canonical_device(device)
+        key = (self.name, self.model, self.revision, device)
         if key not in _loaded:
             folder = fetch(self.model, self.revision)
-            with _loading:
+            with _loading, torch.inference_mode(False), torch.no_grad():
                 try:
                     _loaded[key] = _loaded.get(key) or self.read(folder, device)
-                except (OSError, ValueError) as error:
-                    message = f"the encoder {self.model} could not be loaded: {error}"
-                    raise EncoderUnavailableError(message) from error
+                except Exception as error:  # A model of an unexpected kind can raise anything.
+                    reason = str(error).strip().partition("\n")[0]
+                    raise EncoderUnavailableError(
+                        f"{self.model} could not be loaded as a {self.name} encoder: {reason}"
+                    ) from error
                 # Otherwise each full garbage collection would stop every thread for 0.2 s.
                 gc.collect()
                 gc.freeze()
         return _loaded[key]
 
+    @abstractmethod
     def read(self, folder: Path, device: torch.device) -> Any:
-        import transformers
-
-        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        model = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True
-        )
-        return model.to(device).eval().requires_grad_(False)
+        """Load the model from its files, and run it once to check it."""
 
     @cached_property
     def parsed_views(self) -> list[View]:
         return [(view.split(":")[0], int(view.split(":")[1])) for view in self.views]
+
+    @cached_property
+    def layers_run(self) -> int:
+        return max(layer for _, layer in self.parsed_views)
 
     def to_bytes(self, embedding: Tensor) -> bytes:
         return embedding.numpy().astype("<f2").tobytes()

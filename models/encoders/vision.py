@@ -16,11 +16,21 @@ from torch import Tensor
 from kshot.models.devices import fastest_dtype
 from kshot.models.encoders.forward.dinov2 import Dinov2, is_plain_dinov2
 from kshot.models.encoders.forward.hidden_states import HiddenStates
-from kshot.models.encoders.pretrained import PretrainedEncoder, View
+from kshot.models.encoders.pretrained import (
+    PretrainedEncoder,
+    View,
+    checked,
+    read_json,
+    read_transformer,
+)
 from kshot.models.examples import Input
 from kshot.models.modalities import image_files
 
 IMAGES_PER_PASS = {"cpu": 5, "cuda": 64}
+CHECKED_PATCHES = 6
+"""The test image at loading has this many patches on each side."""
+MAX_FORWARD_ERROR = 0.3
+"""int8 gives a relative error of about 0.05 in the tokens, and misplaced weights about 1."""
 CENTRE_STDDEV = 0.3
 """The width of the Gaussian in `centre` pooling, on a scale where the image's edge is at 1."""
 
@@ -80,7 +90,9 @@ class VisionEncoder(PretrainedEncoder):
 
     name = "vision"
     kind = "image"
-    usual_views = (("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12))
+    default_views = (
+        ("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12),
+    )  # fmt: skip
 
     def cost(self, size: int) -> float:
         return 16 + size / image_files.BYTES_PER_COST
@@ -91,10 +103,34 @@ class VisionEncoder(PretrainedEncoder):
     def prepare(self, value: Input) -> NDArray[np.uint8]:
         return image_files.decode(cast(bytes, value), self.side, Image.Resampling.BICUBIC)
 
+    @classmethod
+    def read_settings(cls, model: str, folder: Path, config: Any) -> dict[str, Any]:
+        processor = read_json(folder / "preprocessor_config.json")
+        settings = {"side": round(cls.side / config.patch_size) * config.patch_size}
+        if not processor.get("do_normalize", True):
+            return settings | {"mean": [0.0] * 3, "spread": [1.0] * 3}
+        return settings | {
+            field: np.broadcast_to(processor[key], 3).tolist()
+            for field, key in (("mean", "image_mean"), ("spread", "image_std"))
+            if key in processor
+        }
+
     def read(self, folder: Path, device: torch.device) -> Any:
-        source = super().read(folder, device)
-        kind = Dinov2 if is_plain_dinov2(source.config) else TransformersVisionModel
-        return kind(source, fastest_dtype(device))
+        source, dtype = read_transformer(folder, device), fastest_dtype(device)
+        side = CHECKED_PATCHES * source.config.patch_size
+        waves = torch.linspace(0, 1, side * side, device=device).view(1, side, side, 1)
+        pixels = torch.cat([(waves * 9).sin(), (waves.transpose(1, 2) * 5).cos(), waves], 3)
+        reference = TransformersVisionModel(source, torch.float32).embed(pixels)
+        depth = max(reference)
+
+        def run(model: Dinov2) -> Tensor:
+            batch = HiddenStates(model.embed(pixels), pixels.new_zeros(1, 1))
+            return model.tokens(batch.forward(model.layers).states[depth], depth)
+
+        fast = is_plain_dinov2(source.config) and checked(
+            lambda: Dinov2(source, dtype), run, reference[depth], MAX_FORWARD_ERROR
+        )
+        return fast or TransformersVisionModel(source, dtype)
 
     def model_inputs(
         self, prepared: Sequence[Any], device: torch.device

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -22,7 +21,6 @@ from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Column, Columns, Scale
 from kshot.models.encoders.pixels import PixelEncoder
 from kshot.models.encoders.preprocess_only import PreprocessOnly
-from kshot.models.encoders.pretrained import fetch
 from kshot.models.encoders.rows import RowEncoder
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
@@ -55,19 +53,7 @@ def choose_encoder(dataset: Dataset, split: Split, options: TrainOptions) -> Enc
 
 
 def pretrained_encoder(kind: type[TextEncoder | VisionEncoder], name: str) -> Encoder:
-    """From a folder or `model[@revision]`. The card records the commit that a branch was at."""
-    from transformers import AutoConfig
-
-    model, _, revision = (str(Path(name).resolve()) if Path(name).is_dir() else name).partition("@")
-    folder = fetch(model, revision or None)
-    try:
-        depth = AutoConfig.from_pretrained(folder).num_hidden_layers
-    except (OSError, ValueError, AttributeError) as error:
-        raise KshotError(
-            f"the encoder {name} is no transformer that can be read: {error}"
-        ) from None
-    views = [f"{pooling}:{round(share * depth)}" for pooling, share in kind.usual_views]
-    return kind(model, None if Path(model).is_absolute() else folder.name, views)
+    return kind.from_pretrained(name)
 
 
 def choose_network(encoder: Encoder, shape: Sequence[int], options: TrainOptions) -> Json:

@@ -20,7 +20,7 @@ from kshot.models.encoders.forward.dinov2 import rotation
 from kshot.models.encoders.forward.packing import pack_batches
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
-from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER, pretrained_encoder
+from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER
 
 TEXTS = ["hi", "where is my parcel?", "the invoice is wrong " * 20, "Grüße aus Köln", "x"] * 3
 SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -49,7 +49,8 @@ def test_texts_encoded_together_match_transformers_one_at_a_time(tmp_path, confi
     name = random_model(config, tmp_path) if config else TEXT_ENCODER
     tokenizer = AutoTokenizer.from_pretrained(TEXT_ENCODER)
     tokenizer.save_pretrained(tmp_path)
-    encoder, model = pretrained_encoder(TextEncoder, name), AutoModel.from_pretrained(name)
+    encoder, model = TextEncoder.from_pretrained(name), AutoModel.from_pretrained(name)
+    assert bool(encoder.load(CPU).layers) != isinstance(config, DistilBertConfig)
     for text, views in zip(TEXTS, encoder.encode(TEXTS, CPU), strict=True):
         layers = model(
             tokenizer(text, return_tensors="pt").input_ids, output_hidden_states=True
@@ -72,7 +73,8 @@ def test_images_match_transformers_at_any_precision(tmp_path, monkeypatch, confi
         monkeypatch.setattr(
             "kshot.models.encoders.forward.prepacked.has_int8", lambda device: False
         )
-    encoder, model = pretrained_encoder(VisionEncoder, name), AutoModel.from_pretrained(name)
+    encoder, model = VisionEncoder.from_pretrained(name), AutoModel.from_pretrained(name)
+    assert bool(encoder.load(CPU).layers) != isinstance(config, ViTConfig)
     blots = np.random.default_rng(0).integers(256, size=(3, 4, 4, 3), dtype=np.uint8)
     images = [encoder.prepare(saved(Image.fromarray(each), "PNG")) for each in blots]
     x = torch.tensor((np.stack(images) / 255 - encoder.mean) / encoder.spread).float()

@@ -80,4 +80,6 @@ class Bert:
         h = F.embedding(tokens.ids, self.word_embeddings) + F.embedding(
             tokens.positions, self.positions
         )
-        return HiddenStates({0: self.norm(h)}, sample_index, self.attention_mask(tokens))
+        return HiddenStates(
+            {0: self.norm(h)}, sample_index, self.attention_mask(tokens), tokens.positions
+        )

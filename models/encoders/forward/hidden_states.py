@@ -18,6 +18,8 @@ class HiddenStates(NamedTuple):
     """[rows, length] or [rows, 1] gives the input that each token belongs to, or -1 for padding."""
     mask: Tensor | None = None
     """[rows, 1 or heads, length, length] is added to the attention scores."""
+    positions: Tensor | None = None
+    """[rows, length] gives the place of each token of a text in its window."""
 
     def forward(self, layers: Sequence[Layer], hook: LayerHook | None = None) -> "HiddenStates":
         """Run the layers that this batch has not been through yet, and keep every output."""
