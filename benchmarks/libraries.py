@@ -18,7 +18,7 @@ from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
 from kshot.models.artifacts.initialization import CPU, Initialization
 from kshot.models.examples import Example
 from kshot.models.inference.adaptation import Task, adapt
-from kshot.models.training.defaults import TEXT_ENCODER
+from kshot.models.modalities.text import TEXT_ENCODER
 
 Predict = Callable[[list[str]], list[str]]
 Fit = Callable[[list[str], list[str]], Predict]

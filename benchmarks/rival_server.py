@@ -21,7 +21,8 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
 from kshot.models.devices import has_bfloat16
-from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER
+from kshot.models.modalities.image import IMAGE_ENCODER
+from kshot.models.modalities.text import TEXT_ENCODER
 
 TEXT_BATCH, IMAGE_BATCH = 32, 8
 DTYPE = torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32

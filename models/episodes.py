@@ -1,89 +1,94 @@
 """Support sets and episodes as tensors, and their padded batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kshot.models.task_types.base import TaskType
+
 Params = dict[str, Tensor]
 
 
-class Support(NamedTuple):
-    """One task's examples: n rows and N classes. A batch has a leading task dimension."""
+@dataclass(frozen=True)
+class Support:
+    """One task's n examples of N classes. In a batch, each tensor has a leading task dimension."""
 
+    task_type: TaskType
     x: Tensor
-    """[n, ...] encoded inputs."""
+    """[n, ...] the encoded inputs."""
     y: Tensor
-    """[n, N] one-hot labels, or [n, 1] targets. Padding rows and classes are zero."""
+    """[n, N] one-hot labels, or [n, 1] targets. Rows and classes that are padding hold zeros."""
     mask: Tensor
-    """[n] 1 for an example, 0 for padding."""
+    """[n] 1 for an example and 0 for padding."""
     classes: Tensor
     """[N] each class's number among the initialization's known labels, or 0."""
     names: Tensor
-    """[N, ...] each label's encoded name, zero where it has none; [N, 0] without names."""
+    """[N, ...] each label's encoded name, or zeros where it has none. [N, 0] if none has one."""
+    padded: bool = False
+    """Whether `mask` may hold a 0. Code that runs under `vmap` can't branch on a tensor."""
 
     @classmethod
     def of(
-        cls, x: Tensor, y: Tensor, classes: Tensor | None = None, names: Tensor | None = None
+        cls,
+        task_type: TaskType,
+        x: Tensor,
+        y: Tensor,
+        classes: Tensor | None = None,
+        names: Tensor | None = None,
     ) -> "Support":
-        """Without padding. `y` is [..., n, N]."""
+        """Return a support set, or a batch of them, that has no padding. `y` is [..., n, N]."""
         per_class = (*y.shape[:-2], y.shape[-1])
         if classes is None:
             classes = y.new_zeros(per_class, dtype=torch.long)
         if names is None:
             names = x.new_zeros((*per_class, 0))
-        return cls(x, y, y.new_ones(()).expand(y.shape[:-1]), classes, names)
+        return cls(task_type, x, y, y.new_ones(y.shape[:-1]), classes, names)
 
     @property
     def regression(self) -> bool:
-        return self.y.shape[-1] == 1
+        return not self.task_type.has_classes
 
     @property
-    def unpadded(self) -> bool:
-        """Known from how `of` lays `mask` out, since `vmap` allows no branch on a value."""
-        return self.mask.stride(-1) == 0
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.x, self.y, self.mask, self.classes, self.names
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "Support":
+        x, y, mask, classes, names = tensors
+        return Support(self.task_type, x, y, mask, classes, names, self.padded)
 
     def to(self, device: torch.device) -> "Support":
-        return Support(*(part.to(device) for part in self))
+        return self.with_tensors([tensor.to(device) for tensor in self.tensors])
 
     def task(self, index: int) -> "Support":
-        return Support(*(part[index] for part in self))
+        """Return one task of a batch."""
+        return self.with_tensors([tensor[index] for tensor in self.tensors])
 
     def rows(self, index: Tensor | slice) -> "Support":
-        return self._replace(x=self.x[index], y=self.y[index], mask=self.mask[index])
+        return replace(self, x=self.x[index], y=self.y[index], mask=self.mask[index])
 
     def minibatch(self, step: int, size: int) -> "Support":
-        """Each step takes the next rows, round and round."""
+        """Return the rows for this step. Successive steps cycle through all rows."""
         count = len(self.y)
         return self.rows((step * size + torch.arange(min(size, count))) % count)
 
     def sample_weights(self) -> Tensor:
-        """[n] each example's share of its class, so that all classes weigh the same."""
-        if self.regression:
-            return self.mask / self.mask.sum()
-        return (self.y / self.y.sum(0).clamp(min=1)).sum(1)
+        """Return each example's weight [n] in the loss."""
+        return self.task_type.sample_weights(self.y, self.mask)
 
     def loss(self, outputs: Tensor) -> Tensor:
-        """Mean squared error, or the sum over classes of their mean cross-entropy.
-
-        With K shots of each class, that is the MAML paper's sum over examples divided by K.
-        """
-        if self.regression:
-            losses = (outputs - self.y).square()
-        else:
-            losses = -self.y * outputs.log_softmax(-1)
-        return (losses.sum(-1) * self.sample_weights()).sum()
+        return self.task_type.loss(outputs, self.y, self.mask)
 
     def gaussian_nll(self, values: Tensor, stddev: Tensor) -> Tensor:
-        """The targets' mean negative log-likelihood under Gaussians, less its constant."""
-        return (
-            ((values - self.y)[:, 0] / stddev).square() / 2 + stddev.log()
-        ) @ self.sample_weights()
+        """Return the targets' mean negative log-likelihood under Gaussians, less its constant."""
+        nll = ((values - self.y)[:, 0] / stddev).square() / 2 + stddev.log()
+        return nll @ self.sample_weights()
 
 
 class Episode(NamedTuple):
-    """A task to learn from: adapt on `support`, be scored on `query`."""
+    """A task to learn from. The learner adapts to `support` and is scored on `query`."""
 
     support: Support
     query: Support
@@ -92,9 +97,26 @@ class Episode(NamedTuple):
         return Episode(self.support.to(device), self.query.to(device))
 
     def tasks(self) -> list["Episode"]:
-        """The episodes of a batch."""
+        """Return the episodes of a batch."""
         count = len(self.support.y)
         return [Episode(self.support.task(i), self.query.task(i)) for i in range(count)]
+
+    def vmap(self, work: Callable[["Episode"], Tensor]) -> Tensor:
+        """Return `work`'s results [tasks, ...] for all episodes of a batch, in one pass."""
+
+        def one(support: Sequence[Tensor], query: Sequence[Tensor]) -> Tensor:
+            return work(Episode(self.support.with_tensors(support), self.query.with_tensors(query)))
+
+        results: Tensor = torch.func.vmap(one)(self.support.tensors, self.query.tensors)
+        return results
+
+
+def detached(weights: Params) -> Params:
+    return {name: weight.detach() for name, weight in weights.items()}
+
+
+def to_device(weights: Params, device: torch.device) -> Params:
+    return {name: weight.to(device) for name, weight in weights.items()}
 
 
 def pad(tensors: Sequence[Tensor]) -> Tensor:
@@ -109,22 +131,22 @@ def pad(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def joined(batches: Sequence[Tensor]) -> Tensor:
-    """Their rows in one batch, padded where they differ in length."""
+    """Concatenate batches of rows, padding the rows where they differ in length."""
     if len({batch.shape[1:] for batch in batches}) == 1:
         return torch.cat(list(batches))
     return pad([row for batch in batches for row in batch])
 
 
 def upcast(x: Tensor) -> Tensor:
-    """Embeddings from the precision that they are stored in. Pixels and token IDs stay whole."""
+    """Return stored embeddings in float32. Pixels and token IDs stay integers."""
     return x.float() if x.is_floating_point() else x
 
 
 def stack(supports: Sequence[Support]) -> Support:
-    batch = Support(*(pad(parts) for parts in zip(*supports, strict=True)))
-    if all(each.unpadded and len(each.y) == batch.y.shape[1] for each in supports):
-        return Support.of(batch.x, batch.y, batch.classes, batch.names)
-    return batch
+    """Return a batch of support sets of one task type, padded to the largest."""
+    tensors = [pad(parts) for parts in zip(*(each.tensors for each in supports), strict=True)]
+    padded = any(each.padded or len(each.y) != len(supports[0].y) for each in supports)
+    return replace(supports[0], padded=padded).with_tensors(tensors)
 
 
 def stack_episodes(episodes: Sequence[Episode]) -> Episode:

@@ -1,4 +1,4 @@
-"""Inputs and examples as users give them, and the rules of a support set. No tensors here."""
+"""Inputs and examples as users give them, and the rules of a support set. It imports no torch."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from kshot.models.errors import InputError
 
@@ -14,35 +14,36 @@ Cell = float | str | bool | None
 Row = list[Cell] | dict[str, Cell]
 Input = str | bytes | Row
 Label = str | int
-Kind = Literal["text", "image", "features"]
 Answer = Literal["label", "target"]
+Json = dict[str, Any]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_WARNINGS = 20
+MAX_NUMBER = 1e100
 
 
-def kind_of(value: Input) -> Kind:
-    if isinstance(value, str):
-        return "text"
-    return "image" if isinstance(value, bytes) else "features"
+def check_number(value: float, place: str = "") -> None:
+    """Refuse NaN, infinity, and numbers whose square would overflow."""
+    if not abs(value) <= MAX_NUMBER:
+        raise InputError(f"must be a finite number within ±{MAX_NUMBER:g}", place)
+
+
+def check_text(text: str) -> str:
+    """Return the text if it can be stored as UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError("holds half of a surrogate pair, which is not text") from None
+    return text
 
 
 def to_bytes(value: Input) -> bytes:
-    """One spelling for each input, whatever the order of a row's keys."""
+    """Return the stored form of an input, which does not depend on the order of a row's keys."""
     if isinstance(value, bytes):
         return value
     return (value if isinstance(value, str) else json.dumps(value, sort_keys=True)).encode()
-
-
-def from_bytes(kind: str, content: bytes) -> Input:
-    if kind == "image":
-        return content
-    if kind == "text":
-        return content.decode()
-    row: Row = json.loads(content)
-    return row
 
 
 def digest_of(value: Input) -> str:
@@ -56,7 +57,7 @@ def sorted_labels(labels: Iterable[Label]) -> list[Label]:
 def each(
     function: Callable[[Item], Result], items: Iterable[Item], place: str, first: int = 0
 ) -> list[Result]:
-    """Map over `items`, so that an input error names its item: `place[3]`."""
+    """Map `function` over `items`, so that an input error names its item, as in `place[3]`."""
     results = []
     for index, item in enumerate(items, first):
         try:
@@ -75,7 +76,7 @@ class Example:
     target: float | None = None
     id: str | None = None
     known_digest: str | None = None
-    """With it, an input that has been encoded already may be left empty."""
+    """If this is set, an input that has already been encoded may be left empty."""
 
     @property
     def answer(self) -> Answer:
@@ -83,7 +84,7 @@ class Example:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the input alone."""
+        """The digest identifies the input, whatever its answer is."""
         return self.known_digest or digest_of(self.input)
 
 
@@ -101,7 +102,7 @@ def check_labels(labels: Sequence[Label], place: str = "support") -> None:
 
 
 def support_warnings(examples: Sequence[tuple[str, str, Label]]) -> list[str]:
-    """What looks like a slip in a support set, given as (place, input digest, label)."""
+    """Describe likely mistakes in a support set, given as (place, input digest, label)."""
     spellings: dict[str, list[Label]] = defaultdict(list)
     for label in sorted_labels(label for _, _, label in examples):
         spellings[" ".join(str(label).casefold().split())].append(label)

@@ -1,6 +1,8 @@
 """The `kshot` command. Commands import what they need when they run, so help is instant."""
 
+import inspect
 import io
+import re
 import sys
 from typing import cast
 
@@ -21,10 +23,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve, worker, adapt, predict, train, evaluate):
+COMMANDS = (serve, worker, adapt, predict, train, evaluate)
+for command in COMMANDS:
     app.command()(command)
 app.add_typer(initializations.app, name="initializations")
 app.add_typer(keys.app, name="keys")
+
+
+def with_flags(message: str) -> str:
+    """Spell the options that a message names as flags, so that `step_size` becomes --step-size."""
+    options = {name for command in COMMANDS for name in inspect.signature(command).parameters}
+    return re.sub(
+        r"`(\w+)`", lambda m: "--" + m[1].replace("_", "-") if m[1] in options else m[0], message
+    )
 
 
 def main() -> None:
@@ -32,4 +43,4 @@ def main() -> None:
     try:
         app()
     except (KshotError, StoreError, OSError) as error:
-        sys.exit(f"kshot: {error}")
+        sys.exit(f"kshot: {with_flags(str(error))}")

@@ -33,7 +33,7 @@ def adapt(
     )
     dataset, client = read_dataset(data, names), Client(url)
     support = [
-        as_json(e.input) | {"label": e.label, "target": e.target, "id": e.id}
+        as_json(dataset.kind, e.input) | {"label": e.label, "target": e.target, "id": e.id}
         for e in dataset.examples()
     ]
     body = {"support": support, "initialization": initialization}

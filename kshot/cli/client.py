@@ -1,6 +1,5 @@
 """The command line's side of the HTTP API."""
 
-import base64
 import json
 import os
 import re
@@ -11,14 +10,15 @@ from typing import Any
 import httpx
 
 from kshot.models.errors import KshotError
-from kshot.models.examples import Input, kind_of
+from kshot.models.examples import Input
+from kshot.models.modalities import MODALITIES
 from kshot.models.progress import Progress, silent
 
 WAIT_SECONDS = 2
 
 
-def as_json(value: Input) -> dict[str, Any]:
-    return {kind_of(value): base64.b64encode(value).decode() if isinstance(value, bytes) else value}
+def as_json(kind: str, value: Input) -> dict[str, Any]:
+    return {kind: MODALITIES[kind].to_json(value)}
 
 
 class ForbiddenError(KshotError):

@@ -51,7 +51,7 @@ def evaluate(
     from kshot.models.data.sampling.distributions import unseen_distribution
     from kshot.models.data.sampling.samplers import EpisodeSpec
     from kshot.models.devices import pick_device
-    from kshot.models.evaluation.sweep import stages, survey
+    from kshot.models.evaluation.sweep import stages, sweep
 
     columns = ColumnNames(
         text_column, image_column, label_column, target_column, task_column,
@@ -61,27 +61,17 @@ def evaluate(
     methods = stages(initialization, steps or (), transductive)
     regression = initialization.card.answers == ["target"]
     sizes = sorted(shots or ([5, 10, 20] if regression else [1, 5]))
-    shapes = [EpisodeSpec(ways, size, queries or (100 if regression else 15)) for size in sizes]
+    specs = [EpisodeSpec(ways, size, queries or (100 if regression else 15)) for size in sizes]
     with progress_bar() as progress:
-        distribution = unseen_distribution(
-            initialization, read_data(data, columns, skip_label), hold_out
-        )
-        distribution = distribution.encoded(initialization, cache, progress)
-        source, counts = distribution.sampler(initialization, "test"), (episodes, ceiling_episodes)
-        found = survey(
-            initialization,
-            source,
-            distribution.scale.spread,
-            shapes,
-            methods,
-            counts,
-            seed,
-            progress,
-        )
-    ceiling = {"ceiling": found.ceiling} if found.ceiling else {}
-    rows = [[size, *row.values(), *ceiling.values()] for size, row in found.scores.items()]
-    show_table(["shots", *methods, *ceiling], rows, f"{found.measure} over {episodes} tasks")
+        unseen = unseen_distribution(initialization, read_data(data, columns, skip_label), hold_out)
+        sampler = unseen.encoded(initialization, cache, progress).sampler(initialization, "test")
+        counts = episodes, ceiling_episodes
+        sweeps = sweep(initialization, sampler, specs, methods, counts, seed, progress)
+    for found in sweeps:
+        bound = {"upper bound": found.upper_bound} if found.upper_bound else {}
+        rows = [[size, *row.values(), *bound.values()] for size, row in found.scores.items()]
+        show_table(["shots", *methods, *bound], rows, f"{found.measure} over {found.count} tasks")
     if plot:
         from kshot.models.evaluation import plots
 
-        plots.plot(found, initialization, distribution.scale, plot)
+        plots.plot(sweeps, initialization, plot)

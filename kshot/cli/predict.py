@@ -16,8 +16,8 @@ from kshot.models.errors import InputError, KshotError
 from kshot.models.examples import Input
 
 Record = dict[str, Any]
-Ask = Callable[[Sequence[Input], Sequence[str]], list[Record]]
-"""From inputs and their places to predictions."""
+Ask = Callable[[str, Sequence[Input], Sequence[str]], list[Record]]
+"""It takes a modality's name, inputs and their places, and returns predictions."""
 
 MAX_QUERIES = 256
 MAX_BYTES = 2**25
@@ -31,14 +31,16 @@ class Format(StrEnum):
 
 
 def from_file(path: Path, top_k: int | None, device: str) -> tuple[Ask, Sequence[str]]:
-    """How to ask an exported task, and the columns that it takes."""
+    """Return the function that asks an exported task, and the columns that the task takes."""
     from kshot.cli.client import with_places
     from kshot.models.devices import pick_device
     from kshot.models.inference.adapted_model import AdaptedModel
 
     model = AdaptedModel.from_export(path.read_bytes(), pick_device(device))
 
-    def ask(inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
+    def ask(kind: str, inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
+        if kind != model.initialization.card.kind:
+            raise KshotError(f"the task takes {model.initialization.card.kind}, not {kind}")
         try:
             return model.predict(inputs, top_k)
         except InputError as error:
@@ -58,9 +60,9 @@ def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[
     except ForbiddenError:  # A key for predicting only.
         described = {"ready_version": None, "columns": None}
 
-    def ask(inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
+    def ask(kind: str, inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
         body = {
-            "inputs": [*map(as_json, inputs)],
+            "inputs": [as_json(kind, value) for value in inputs],
             "top_k": top_k,
             "version": described["ready_version"],
         }
@@ -126,7 +128,7 @@ def predict(
     predictions: list[Record] = []
     with progress_bar() as progress:
         for rows in chunks(dataset.inputs):
-            predictions += ask(dataset.inputs[rows], dataset.places[rows])
+            predictions += ask(dataset.kind, dataset.inputs[rows], dataset.places[rows])
             progress("Predicting", len(predictions), len(dataset.inputs))
     shown = dataset.inputs if dataset.kind == "text" else dataset.places
     records = [

@@ -8,16 +8,10 @@ from typing import Any
 import numpy as np
 
 from kshot.models.errors import InputError
-from kshot.models.examples import Cell, Row
+from kshot.models.examples import Cell, Row, check_number
 
 MAX_CATEGORIES = 50
 MAX_DEVIATIONS = 1e6
-MAX_NUMBER = 1e100
-
-
-def check_number(value: float, place: str) -> None:
-    if not abs(value) <= MAX_NUMBER:
-        raise InputError(f"must be a finite number within ±{MAX_NUMBER:g}", place)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The encoder for a learner that runs the pretrained model itself, with adapters in it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.pretrained import PretrainedEncoder
 from kshot.models.episodes import pad
-from kshot.models.examples import Input, Kind
+from kshot.models.examples import Input, Label
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,15 @@ class PreprocessOnly(Encoder):
     inner: PretrainedEncoder
 
     @property
-    def kind(self) -> Kind:  # type: ignore[override]
+    def kind(self) -> str:  # type: ignore[override]
         return self.inner.kind
 
     @property
     def spec(self) -> dict[str, Any]:
         return self.inner.spec | {"deferred": True}
+
+    def label_texts(self, labels: Sequence[Label], descriptions: Mapping[str, str]) -> list[str]:
+        return self.inner.label_texts(labels, descriptions)
 
     def load(self, device: torch.device) -> None:
         self.inner.load(device)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor
 
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Columns
-from kshot.models.examples import Input, Row
+from kshot.models.examples import Input, Json, Row
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,16 @@ class RowEncoder(Encoder):
 
     name = "rows"
     kind = "features"
+
+    @classmethod
+    def from_settings(cls, settings: Json) -> Self:
+        return cls(Columns.from_json(settings["columns"]) if settings["columns"] else None)
+
+    def fit(self, inputs: Sequence[Input]) -> "RowEncoder":
+        return self if self.columns else RowEncoder(Columns.fit(cast(list[Row], inputs)))
+
+    def like(self, value: Input) -> "RowEncoder":
+        return self if self.columns else RowEncoder(Columns.like(cast(Row, value)))
 
     def prepare(self, value: Input) -> list[float]:
         assert self.columns is not None

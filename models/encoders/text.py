@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
 from pathlib import Path
@@ -136,6 +136,9 @@ class TextEncoder(PretrainedEncoder):
     def cost(self, size: int) -> float:
         tokens = min(size / CHARACTERS_PER_TOKEN, self.window * (self.max_windows or math.inf))
         return max(1, tokens / UNIT_TOKENS) * max(1, self.layers_run / UNIT_LAYERS)
+
+    def label_texts(self, labels: Sequence[Label], descriptions: Mapping[str, str]) -> list[str]:
+        return [descriptions.get(str(label), "").strip() or label_words(label) for label in labels]
 
     def prepare(self, value: Input) -> str:
         text = cast(str, value)

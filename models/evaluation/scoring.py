@@ -1,4 +1,4 @@
-"""Scoring a way of answering on unseen tasks, with 95% intervals."""
+"""Scoring a method on unseen tasks, with 95% intervals."""
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -13,16 +13,20 @@ from kshot.models.data.sampling.samplers import EpisodeSampler, EpisodeSpec
 from kshot.models.episodes import Episode, Support
 from kshot.models.errors import KshotError
 from kshot.models.learners.gradient.maml import MAML
+from kshot.models.learners.network import NetworkState
+from kshot.models.learners.state import flatten, unflatten
+from kshot.models.task_types.base import Z_95
 
 Method = Callable[[Support, Tensor], Tensor]
-"""From a support set and queries to logits or predicted targets."""
+"""It takes a support set and queries [q, ...], and returns logits or targets [q, N]."""
 
-CEILING_STEPS = 150
+CONVERGENCE_STEPS = 150
+CONVERGENCE_RATE = 0.003
 
 
 @dataclass(frozen=True)
 class Score:
-    """Accuracy in percent, or mean squared error in the targets' own unit."""
+    """The mean of a metric over episodes, with the half-width of its 95% interval."""
 
     mean: float
     interval: float
@@ -31,38 +35,49 @@ class Score:
     def of(cls, values: Iterable[float]) -> "Score":
         array = np.fromiter(values, float)
         spread = array.std(ddof=1) if len(array) > 1 else 0.0
-        return cls(float(array.mean()), float(1.96 * spread / np.sqrt(len(array))))
+        return cls(float(array.mean()), float(Z_95 * spread / np.sqrt(len(array))))
 
     def __str__(self) -> str:
         return f"{self.mean:.4g} ± {self.interval:.2g}"
 
 
-def draw(source: EpisodeSampler, shape: EpisodeSpec, count: int, seed: int = 0) -> list[Episode]:
+def student_interval(values: Sequence[float]) -> float:
+    """Return the half-width of the mean's 95% interval, for a small sample."""
+    from scipy import stats
+
+    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+
+
+def draw(sampler: EpisodeSampler, spec: EpisodeSpec, count: int, seed: int = 0) -> list[Episode]:
     rng = np.random.default_rng(seed)
-    return [source.sample(rng, shape, 1).tasks()[0] for _ in range(count)]
+    return [sampler.sample(rng, spec, 1).tasks()[0] for _ in range(count)]
+
+
+def by_type(episodes: Sequence[Episode]) -> list[list[Episode]]:
+    """Group the episodes by task type, in the order in which the types first occur."""
+    groups: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        groups.setdefault(episode.support.task_type.name, []).append(episode)
+    return list(groups.values())
 
 
 @torch.no_grad()
-def results(method: Method, episodes: Sequence[Episode], spread: float = 1.0) -> list[float]:
-    """Each episode's accuracy or error. `spread` is what the targets were divided by."""
-    values = []
-    for support, query in episodes:
-        outputs = method(support, query.x).cpu()
-        if support.regression:
-            values.append(float((outputs - query.y).square().mean()) * spread**2)
-        else:
-            values.append(100 * float((outputs.argmax(1) == query.y.argmax(1)).float().mean()))
-    return values
+def results(method: Method, episodes: Sequence[Episode]) -> list[float]:
+    """Return each episode's metric on its queries."""
+    return [
+        support.task_type.score(method(support, query.x).cpu(), query.y)
+        for support, query in episodes
+    ]
 
 
-def score(method: Method, episodes: Sequence[Episode], spread: float = 1.0) -> Score:
-    return Score.of(results(method, episodes, spread))
+def score(method: Method, episodes: Sequence[Episode]) -> Score:
+    return Score.of(results(method, episodes))
 
 
 def adapted(
     initialization: Initialization, steps: int | None = None, transductive: bool = False
 ) -> Method:
-    """As served, or with another number of `steps`.
+    """Return the method that is served, or the same with another number of `steps`.
 
     The papers' `transductive` protocol normalises the queries by their own joint statistics.
     """
@@ -75,7 +90,8 @@ def adapted(
     def method(support: Support, x: Tensor) -> Tensor:
         phi = learner.adapt(theta, support.to(device))
         if transductive:
-            phi = {name: w for name, w in phi.items() if not name.startswith("statistics.")}
+            kept = {path: t for path, t in flatten(phi).items() if "statistics/" not in path}
+            phi = unflatten(learner.state_class, kept)
         return learner.predict(theta, phi, x.to(device)).values
 
     return method
@@ -87,34 +103,31 @@ def unadapted(initialization: Initialization) -> Method:
 
 
 def converged(initialization: Initialization) -> Method:
-    """For the ceiling: a gradient learner's adapted weights, trained on by Adam."""
+    """Return the method of the upper bound, which trains a gradient learner on with Adam."""
     learner, theta, device = initialization.learner, initialization.theta, initialization.device
     if not isinstance(learner, MAML):
         return adapted(initialization)
 
     def method(support: Support, x: Tensor) -> Tensor:
         support = support.to(device)
-        initialization = learner.body(theta) | learner.adapt(theta, support)
-        phi = {
-            name: weight.clone().requires_grad_()
-            for name, weight in initialization.items()
-            if not name.startswith("statistics.")
-        }
-        optimizer = torch.optim.Adam(phi.values(), 0.003)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, CEILING_STEPS)
-        for _ in range(CEILING_STEPS):
+        start = learner.body(theta) | learner.adapt(theta, support).weights
+        weights = {name: weight.clone().requires_grad_() for name, weight in start.items()}
+        optimizer = torch.optim.Adam(weights.values(), CONVERGENCE_RATE)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, CONVERGENCE_STEPS)
+        for _ in range(CONVERGENCE_STEPS):
             with torch.enable_grad():
                 optimizer.zero_grad()
-                learner.support_loss(phi, support).backward()  # type: ignore[no-untyped-call]
+                learner.support_loss(weights, support).backward()  # type: ignore[no-untyped-call]
             optimizer.step()
             schedule.step()
-        return learner.predict(theta, phi | learner.statistics(phi, support), x.to(device)).values
+        phi = NetworkState(weights, learner.statistics(weights, support))
+        return learner.predict(theta, phi, x.to(device)).values
 
     return method
 
 
 def probe(support: Support, x: Tensor) -> Tensor:
-    """The usual alternative: logistic or ridge regression on the frozen inputs or embeddings."""
+    """Answer by logistic or ridge regression on the frozen inputs or embeddings."""
     from sklearn.linear_model import LogisticRegression, RidgeCV
 
     def plain(rows: Tensor) -> Tensor:
@@ -122,7 +135,7 @@ def probe(support: Support, x: Tensor) -> Tensor:
 
     examples, queries = plain(support.x).numpy(), plain(x).numpy()
     if not support.regression:
-        with warnings.catch_warnings(action="ignore"):  # It takes one shot a class for a slip.
+        with warnings.catch_warnings(action="ignore"):  # It warns about one example a class.
             model = LogisticRegression(C=100, max_iter=1000).fit(examples, support.y.argmax(1))
         return torch.from_numpy(model.predict_proba(queries)).clamp(min=1e-30).log()
     if len(examples) == 1:

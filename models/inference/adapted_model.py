@@ -1,33 +1,32 @@
 """A task's model: what answers its queries, and the file that it is stored and exported as."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kshot.models.artifacts.card import Json, pack, unpack
-from kshot.models.artifacts.initialization import CPU, Initialization, card_of
+from kshot.models.artifacts import format1
+from kshot.models.artifacts.card import pack, unpack
+from kshot.models.artifacts.initialization import CPU, Initialization
 from kshot.models.encoders import build_encoder
 from kshot.models.encoders.base import Encoder
-from kshot.models.encoders.columns import Scale
-from kshot.models.episodes import Params, upcast
-from kshot.models.errors import FormatError, InputError
-from kshot.models.examples import Input, Label, each, kind_of
-from kshot.models.learners.base import Output
-
-UNKNOWN_THRESHOLD = 0.5
+from kshot.models.episodes import Params, to_device, upcast
+from kshot.models.errors import FormatError
+from kshot.models.examples import Input, Json, each
+from kshot.models.learners.state import flatten, nested, under, unflatten
+from kshot.models.task_types import build_task_type
+from kshot.models.task_types.base import UNKNOWN_THRESHOLD, Output, TaskType
 
 
 @dataclass(frozen=True, eq=False)
 class AdaptedModel:
     initialization: Initialization
-    phi: Params
+    phi: Any
+    """The task's state, an instance of its learner's `state_class`."""
     encoder: Encoder
-    labels: Sequence[Label]
-    """In the order of the logits. Empty for a task with targets."""
-    scale: Scale
+    task_type: TaskType
 
     @classmethod
     def from_bytes(cls, content: bytes, initialization: Initialization) -> "AdaptedModel":
@@ -38,44 +37,44 @@ class AdaptedModel:
         tensors, document = unpack(content)
         if "task" not in document:
             raise FormatError("the file is an initialization, not an exported task")
-        parts: dict[str, Params] = {"theta": {}, "phi": {}}
-        for key, tensor in tensors.items():
-            part, _, name = key.partition("/")
-            parts[part][name] = tensor.to(device)
-        initialization = Initialization(card_of(document), parts["theta"], device)
-        return cls._from_parts(parts["phi"], document, initialization)
+        initialization = Initialization.from_parts(under("theta", tensors), document, device)
+        return cls._from_parts(under("phi", tensors), document, initialization)
 
     @classmethod
     def _from_parts(
-        cls, phi: Params, document: Json, initialization: Initialization
+        cls, tensors: Params, document: Json, initialization: Initialization
     ) -> "AdaptedModel":
         task = document["task"]
-        phi = {name: weight.to(initialization.device) for name, weight in phi.items()}
+        if document["format"] == 1:
+            tensors = format1.convert_state(initialization.card, task, tensors)
+            task = format1.convert_task(task)
+        tensors = to_device(tensors, initialization.device)
+        phi = unflatten(initialization.learner.state_class, tensors)
         encoder = build_encoder(task["encoder"]) if task["encoder"] else initialization.encoder
-        return cls(initialization, phi, encoder, task["labels"], Scale(**task["scale"]))
+        return cls(initialization, phi, encoder, build_task_type(task["type"]))
 
     def _task(self) -> Json:
         own = None if self.encoder is self.initialization.encoder else self.encoder.spec
-        return {"encoder": own, "labels": list(self.labels), "scale": asdict(self.scale)}
+        return {"encoder": own, "type": self.task_type.to_json()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in flatten(self.phi).values())
 
     def to_bytes(self) -> bytes:
-        """The task's own part, which needs its initialization."""
-        return pack(self.phi, {"task": self._task()})
+        """Return the task's own part, which can be read only beside its initialization."""
+        return pack(flatten(self.phi), {"task": self._task()})
 
     def export(self) -> bytes:
-        """All that predicting needs, but for a pretrained encoder's weights."""
-        parts = {"theta": self.initialization.theta, "phi": self.phi}
-        tensors = {
-            f"{part}/{name}": w for part, group in parts.items() for name, w in group.items()
-        }
+        """Return all that predicting needs, except a pretrained encoder's weights."""
+        tensors = nested("theta", self.initialization.theta) | nested("phi", flatten(self.phi))
         return pack(tensors, {"task": self._task(), "card": self.initialization.card.to_json()})
 
     def prepare(self, inputs: Sequence[Input], first: int = 0) -> list[Any]:
-        """`first` is the first input's place among the caller's, for messages."""
+        """Decode and check the inputs. Errors count their places from `first`."""
 
         def prepare_one(value: Input) -> Any:
-            if kind_of(value) != self.encoder.kind:
-                raise InputError(f"the task takes {self.encoder.kind}, not {kind_of(value)}")
+            self.initialization.modality.check_type(value)
             return self.encoder.prepare(value)
 
         return each(prepare_one, inputs, "inputs", first)
@@ -87,49 +86,16 @@ class AdaptedModel:
     def answer(
         self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
     ) -> list[Json]:
-        nothing = [None] * len(output.values)
-        if not self.labels:
-            values = output.values[:, 0].double() * self.scale.spread + self.scale.mean
-            spreads = None if output.stddev is None else output.stddev.double() * self.scale.spread
-            rows = zip(
-                values.tolist(), nothing if spreads is None else spreads.tolist(), strict=True
-            )
-            return [{"value": value, "stddev": stddev} for value, stddev in rows]
-        probabilities = output.values[:, : len(self.labels)].softmax(1)
-        ranked, order = (
-            part[:, :top_k].tolist() for part in probabilities.sort(descending=True, stable=True)
-        )
-        novelties = nothing if output.novelty is None else output.novelty.tolist()
-        return [
-            {
-                "label": self.labels[classes[0]],
-                "confidence": shares[0],
-                "unknown": novelty is not None and novelty > threshold,
-                "novelty": novelty,
-                "scores": [
-                    {"label": self.labels[index], "probability": share}
-                    for index, share in zip(classes, shares, strict=True)
-                ],
-            }
-            for shares, classes, novelty in zip(ranked, order, novelties, strict=True)
-        ]
+        return self.task_type.reply(output, top_k, threshold)
 
 
 @torch.inference_mode()
 def outputs_of(models: Sequence[AdaptedModel], x: Tensor, sizes: list[int]) -> list[Output]:
-    """For models of one encoder, each of which has that many of the encoded queries."""
+    """Answer the encoded queries `x` [q, ...], of which each model has the next `sizes`."""
     queries = torch.split(upcast(x).to(models[0].initialization.device), sizes)
     outputs: dict[int, Output] = {}
-    for initialization in dict.fromkeys(model.initialization for model in models):
-        own = [
-            index for index, model in enumerate(models) if model.initialization is initialization
-        ]
+    for shared in dict.fromkeys(model.initialization for model in models):
+        own = [index for index, model in enumerate(models) if model.initialization is shared]
         phis, xs = [models[index].phi for index in own], [queries[index] for index in own]
-        outputs.update(
-            zip(
-                own,
-                initialization.learner.predict_each(initialization.theta, phis, xs),
-                strict=True,
-            )
-        )
+        outputs.update(zip(own, shared.learner.predict_each(shared.theta, phis, xs), strict=True))
     return [outputs[index] for index in range(len(models))]

@@ -1,44 +1,65 @@
-"""The base of the learners that put a linear head on a network."""
+"""The base class of the learners that put a linear head on a network."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kshot.models.artifacts.card import Card
+from kshot.models.encoders.base import Encoder
 from kshot.models.episodes import Params, Support
-from kshot.models.learners.base import ABSENT, Learner, Output
+from kshot.models.examples import Json
+from kshot.models.learners.base import Learner
+from kshot.models.networks import build_network, network_spec
 from kshot.models.networks.base import Network, Normalizer
+from kshot.models.networks.custom import ModuleNetwork
+from kshot.models.task_types.base import Output
 
 HEAD = ("head.weight", "head.bias")
-# Measured: past this many input values in a task, a CPU gains nothing from batching tasks.
+PADDING_LOGIT = -1e4
 MAX_VECTORIZED_VALUES = 10_000
+"""Past this many input values in a task, a CPU was measured to gain nothing from `vmap`."""
+
+
+@dataclass(frozen=True)
+class NetworkState:
+    weights: Params
+    """The weights that differ from `theta`'s."""
+    statistics: Params
+    """The support set's batch norm statistics."""
+
+
+State = TypeVar("State", bound=NetworkState)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkLearner(Learner):
-    """`phi` holds the weights that differ from `theta`'s, and the normalisation statistics."""
-
+class NetworkLearner(Learner[State]):
     network: Network
 
+    state_class: ClassVar[type] = NetworkState
+    family = "network"
+
     def initial(self) -> Params:
-        """Row 0 of the head is shared by all new labels, so their order can't matter."""
+        """All new labels share row 0 of the head, so that their order can't matter."""
         rows = 1 + self.known_labels
         head = torch.zeros(rows, self.network.width), torch.zeros(rows)
         return self.network.initial() | dict(zip(HEAD, head, strict=True))
 
-    def start(self, theta: Params, support: Support) -> Params:
-        """The task's head before adaptation."""
+    def initial_head(self, theta: Params, support: Support) -> Params:
+        """Return the task's head before adaptation: a weight [N, width] and a bias [N]."""
         weight, bias = (theta[name][support.classes] for name in HEAD)
         return self.head(weight, bias, support)
 
     def head(self, weight: Tensor, bias: Tensor, support: Support) -> Params:
-        if not support.regression:
-            bias = torch.where(support.y.sum(0) > 0, bias, ABSENT)
+        if support.task_type.has_classes:
+            bias = torch.where(support.y.sum(0) > 0, bias, PADDING_LOGIT)
         return dict(zip(HEAD, (weight, bias), strict=True))
 
     def embed(self, weights: Params, support: Support) -> tuple[Tensor, Params]:
-        """The examples' features [n, width], and the statistics that they were normalised by."""
+        """Return the examples' features [n, width], and their batch norm statistics."""
         normalize = Normalizer(support.mask)
         return self.network(weights, support.x, normalize), normalize.statistics
 
@@ -46,14 +67,33 @@ class NetworkLearner(Learner):
         return self.embed(weights, support)[1]
 
     def outputs(self, weights: Params, features: Tensor) -> Tensor:
+        """Apply the head to `features` [n, width], in full precision."""
         weight, bias = (weights[name] for name in HEAD)
         with torch.autocast(features.device.type, enabled=False):
             return F.linear(features.to(bias.dtype), weight.to(bias.dtype), bias)
 
-    def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
-        weights = theta | phi
-        return Output(self.outputs(weights, self.network(weights, x, Normalizer(statistics=phi))))
+    def predict(self, theta: Params, phi: State, x: Tensor) -> Output:
+        weights = theta | phi.weights
+        features = self.network(weights, x, Normalizer(statistics=phi.statistics))
+        return Output(self.outputs(weights, features))
 
     def vectorizes(self, tasks: Support) -> bool:
-        small = tasks.x[0].numel() <= MAX_VECTORIZED_VALUES
-        return self.network.vectorizes and (small or tasks.x.is_cuda)
+        return self.vectorizes_over(tasks.x[0])
+
+    def vectorizes_over(self, x: Tensor) -> bool:
+        """Say whether `vmap` pays for passes that each have the inputs `x` [n, ...]."""
+        return self.network.vectorizes and (x.numel() <= MAX_VECTORIZED_VALUES or x.is_cuda)
+
+    def in_training_mode(self) -> Self:
+        if isinstance(self.network, ModuleNetwork):
+            return replace(self, network=self.network.in_training_mode())
+        return self
+
+    @classmethod
+    def network_spec(cls, encoder: Encoder, shape: Sequence[int], network: str | None) -> Json:
+        return network_spec(network, encoder, shape)
+
+    @classmethod
+    def from_card(cls, card: Card) -> Self:
+        network = build_network(card.network)
+        return cls(network=network, known_labels=len(card.labels), **card.learner_settings)

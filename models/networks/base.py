@@ -1,4 +1,4 @@
-"""What a network is: a pure function from weights and inputs to features."""
+"""The interface of a network, which is a pure function from weights and inputs to features."""
 
 from typing import Protocol
 
@@ -13,7 +13,7 @@ EPSILON = 1e-3
 class Normalizer:
     """Batch normalisation whose statistics come from the support set.
 
-    The first pass through a layer measures them on the rows that are `mask`. A normalizer
+    The first pass through a layer measures them on the rows where `mask` is 1. A normalizer
     that is given those `statistics` replays them, so one query never affects another.
     """
 
@@ -23,7 +23,7 @@ class Normalizer:
 
     def __call__(self, layer: str, h: Tensor, scale: Tensor | None, shift: Tensor) -> Tensor:
         """Normalise `h` [n, channels, ...] and apply the per-channel `scale` and `shift`."""
-        mean, gain = f"statistics.{layer}.mean", f"statistics.{layer}.gain"
+        mean, gain = f"{layer}.mean", f"{layer}.gain"
         per_channel = (-1,) + (1,) * (h.dim() - 2)
         if mean not in self.statistics:
             self.statistics[mean] = self._average(h)
@@ -36,7 +36,7 @@ class Normalizer:
         )
 
     def watch(self, layer: str, inputs: Tensor, outputs: Tensor) -> Tensor:
-        """Networks pass their dense and convolution layers through here, for K-FAC to see."""
+        """Networks pass each dense or convolutional layer through here, so K-FAC can record it."""
         return outputs
 
     def _average(self, h: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class Normalizer:
 
 
 class FusedNormalizer(Normalizer):
-    """The same in one operation, for a support set without padding. It keeps no statistics."""
+    """It normalises a support set without padding in one operation, and keeps no statistics."""
 
     def __call__(self, layer: str, h: Tensor, scale: Tensor | None, shift: Tensor) -> Tensor:
         scale = torch.ones_like(shift) if scale is None else scale  # Second derivatives need one.
@@ -59,10 +59,10 @@ class Network(Protocol):
     """The body of a model. The learner adds the head, whose size depends on the task."""
 
     def initial(self) -> Params:
-        """Fresh random weights."""
+        """Return fresh random weights."""
 
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer, /) -> Tensor:
-        """[n, ...] inputs to [n, width] features."""
+        """Return the features [n, width] of the inputs `x` [n, ...]."""
 
     @property
     def width(self) -> int: ...

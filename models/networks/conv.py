@@ -13,7 +13,7 @@ from kshot.models.networks.base import Normalizer
 
 
 def filters(sizes: Sequence[int]) -> Params:
-    """The 3x3 filters and the shifts of successive layers with `sizes` channels."""
+    """Return the 3x3 filters and the shifts of successive layers with `sizes` channels."""
     weights = {}
     for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
         weight = torch.nn.init.xavier_uniform_(torch.empty(outputs, inputs, 3, 3))
@@ -29,7 +29,7 @@ def convolve(x: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
 
 @dataclass(frozen=True)
 class OmniglotNetwork:
-    """The MAML paper's: four strided convolutions, then the mean over positions."""
+    """The MAML paper's network: four strided convolutions, then the mean over positions."""
 
     shape: Sequence[int]
     width: int = 64
@@ -47,7 +47,7 @@ class OmniglotNetwork:
 
 @dataclass(frozen=True)
 class MiniImageNetNetwork:
-    """The MAML paper's: four convolutions with max-pooling, then all positions."""
+    """The MAML paper's network: four convolutions with max-pooling, then all positions."""
 
     shape: Sequence[int]
     channels: int = 32
@@ -69,7 +69,7 @@ class MiniImageNetNetwork:
 
 @dataclass(frozen=True)
 class WideNetwork:
-    """Five convolutions and a projection. Group norm spares it a small support set's noise."""
+    """Five convolutions and a projection. It uses group norm, which needs no batch statistics."""
 
     shape: Sequence[int]
     width: int = 128

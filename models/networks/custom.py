@@ -1,12 +1,11 @@
-"""An operator's own PyTorch module as a network."""
+"""A user's own PyTorch module as a network."""
 
 import copy
 import sys
 import threading
 from collections.abc import Sequence
-from importlib import import_module, util
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,7 @@ from kshot.models.networks.base import Normalizer
 
 
 class SupportNorm(nn.Module):
-    """Stands in for a batch norm layer, which would mix queries or keep running statistics."""
+    """It replaces a batch norm layer, which would mix queries or keep running statistics."""
 
     def __init__(self, layer: str, replaced: _BatchNorm) -> None:
         super().__init__()
@@ -33,56 +32,71 @@ class SupportNorm(nn.Module):
         return self.normalize(self.layer, h, self.weight, shift)
 
 
-def load_module(name: str) -> ModuleType:
-    """Import `name`, looking in the current folder first.
+def load_module(name: str) -> nn.Module:
+    """Call the `module:factory` that `name` gives. The module may be in the current folder."""
+    module_name, _, factory = name.partition(":")
+    sys.path.insert(0, folder := str(Path.cwd()))
+    try:
+        module: nn.Module = getattr(import_module(module_name), factory)()
+    except (ImportError, AttributeError) as error:
+        raise KshotError(f"the network {name} can't be loaded: {error}") from error
+    finally:
+        sys.path.remove(folder)
+    return module
 
-    A file there is loaded under a private name, as it may well be called `models.py`.
+
+class ModuleNetwork:
+    """A copy of an `nn.Module` as a pure function of its trainable parameters.
+
+    Its batch norm layers use the support set's statistics. Its dropout is off, except in the
+    copy that `in_training_mode` returns.
     """
-    stem = Path(*name.split("."))
-    for path in (stem.with_suffix(".py"), stem / "__init__.py"):
-        spec = util.spec_from_file_location(f"_kshot_network_{name.replace('.', '_')}", path)
-        if path.is_file() and spec and spec.loader:
-            module = sys.modules[spec.name] = util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return module
-    return import_module(name)
 
+    vectorizes = False  # Not every operation has a batching rule.
 
-class CustomNetwork:
-    """`module:factory`, where `factory()` gives an `nn.Module` from inputs to features."""
-
-    # Nothing is known of its operations, and not all have a batching rule.
-    vectorizes = False
-
-    def __init__(self, name: str, shape: Sequence[int]) -> None:
-        module_name, _, factory = name.partition(":")
-        try:
-            self.module: nn.Module = getattr(load_module(module_name), factory)().eval()
-        except (ImportError, AttributeError) as error:
-            raise KshotError(f"the network {name} can't be loaded: {error}") from error
-        try:
-            with torch.no_grad():
-                self.width: int = self.module(torch.zeros(2, *shape))[0].numel()
-        except RuntimeError as error:
-            message = f"the network {name} doesn't take inputs of shape {list(shape)}: {error}"
-            raise KshotError(message) from error
+    def __init__(self, module: nn.Module, width: int = 0) -> None:
+        self.module, self.width = copy.deepcopy(module).eval(), width
         for layer, child in list(self.module.named_modules()):
             if isinstance(child, _BatchNorm):
                 self.module.set_submodule(layer, SupportNorm(layer, child))
         # `functional_call` swaps the module's weights for a while, so each thread has a copy.
         self.local = threading.local()
 
+    @classmethod
+    def checked(cls, module: nn.Module, shape: Sequence[int], name: str) -> "ModuleNetwork":
+        """Return the network after measuring its width on inputs of this shape."""
+        try:
+            with torch.no_grad():
+                width = module.eval()(torch.zeros(2, *shape))[0].numel()
+        except RuntimeError as error:
+            message = f"the network {name} doesn't take inputs of shape {list(shape)}: {error}"
+            raise KshotError(message) from error
+        # A stored initialization must hold every parameter, since the factory draws new ones.
+        return cls(module.requires_grad_(), width)
+
+    def in_training_mode(self) -> "ModuleNetwork":
+        network = ModuleNetwork(self.module, self.width)
+        network.module.train()
+        return network
+
     def initial(self) -> Params:
         named = self.module.named_parameters()
-        return {f"body.{name}": weight.detach().clone() for name, weight in named}
+        return {f"body.{name}": w.detach().clone() for name, w in named if w.requires_grad}
 
-    def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
-        own = {name: weights[f"body.{name}"] for name, _ in self.module.named_parameters()}
-        own |= {name: buffer.to(x.device) for name, buffer in self.module.named_buffers()}
+    def forward(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
+        """Return the module's output on `x` as it is."""
         if not hasattr(self.local, "module"):
             self.local.module = copy.deepcopy(self.module)
-        for child in self.local.module.modules():
+        module = self.local.module
+        own = {
+            name: weights.get(f"body.{name}", tensor).to(x.device)
+            for name, tensor in (*module.named_parameters(), *module.named_buffers())
+        }
+        for child in module.modules():
             if isinstance(child, SupportNorm):
                 child.normalize = normalize
-        features: Tensor = functional_call(self.local.module, own, (x,))
-        return features.flatten(1)
+        outputs: Tensor = functional_call(module, own, (x,))
+        return outputs
+
+    def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
+        return self.forward(weights, x, normalize).flatten(1)

@@ -1,4 +1,4 @@
-"""The state of a training run, and how it outlives an interrupt."""
+"""The state of a training run, and its checkpoints."""
 
 import glob
 import hashlib
@@ -10,8 +10,9 @@ from typing import Protocol
 import numpy as np
 from torch.optim.lr_scheduler import LRScheduler
 
-from kshot.models.artifacts.card import Json, pack, unpack
+from kshot.models.artifacts.card import pack, unpack
 from kshot.models.episodes import Params
+from kshot.models.examples import Json
 
 
 class CheckpointStore(Protocol):
@@ -53,13 +54,18 @@ class Run:
     """The validation loss by step."""
 
     @property
+    def best_loss(self) -> float:
+        return min(loss for _, loss in self.curve)
+
+    @property
     def stale_validations(self) -> int:
+        """The number of validations since the best one."""
         return len(self.curve) - 1 - int(np.argmin([loss for _, loss in self.curve]))
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One run's. One left by a run with another `identity` is ignored."""
+    """One run's checkpoint. A checkpoint from a run with another `identity` is ignored."""
 
     store: CheckpointStore
     number: int
@@ -86,7 +92,8 @@ class Checkpoint:
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = tensor
-        run.step, run.curve, run.best = state["step"], state["curve"], groups.pop("best")
+        run.step, run.curve = state["step"], state["curve"]
+        run.best = {name: w.to(run.theta[name].device) for name, w in groups.pop("best").items()}
         for name, weight in groups.pop("theta").items():
             run.theta[name].data.copy_(weight)
         moments = {int(index): group for index, group in groups.items()}

@@ -1,69 +1,62 @@
-"""The meta-training loop: seeded, validated, and resumable from its checkpoint."""
+"""The meta-training loop. It is seeded, validated, and resumable from its checkpoint."""
 
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
-from kshot.models.artifacts.card import Json
-from kshot.models.data.sampling.samplers import EpisodeSampler, EpisodeSpec
+from kshot.models.data.sampling.samplers import EpisodeSampler
 from kshot.models.devices import has_bfloat16
 from kshot.models.episodes import Episode, Params
 from kshot.models.errors import KshotError
 from kshot.models.learners.base import Learner
 from kshot.models.training.checkpoints import Checkpoint, Run
+from kshot.models.training.config import TrainConfig
 
 CHECKPOINT_SECONDS = 20
-GRADIENT_NORM = 10.0
+MAX_GRADIENT_NORM = 10.0
 
 
-@dataclass(frozen=True)
-class TrainConfig:
-    """How long to train, and on which episodes. Each step draws its ways and its shots."""
-
-    steps: int
-    tasks: int
-    ways: Sequence[int]
-    shots: Sequence[int]
-    queries: int
-    rate: float
-    seed: int = 0
-    validations: int = 20
-    patience: int = 8
-    """Training stops after this many validations without a new best."""
-    bfloat16: bool = False
-    draws: int = 1
-    """Batches in a step, each of its own shape."""
-    scored_tasks: int = 200
-    """How many tasks a validation, and the final comparison, look at."""
-
-    def shape(self, rng: np.random.Generator) -> EpisodeSpec:
-        return EpisodeSpec(int(rng.choice(self.ways)), int(rng.choice(self.shots)), self.queries)
+def trainable(theta: Params, device: torch.device) -> Params:
+    """Return a copy of `theta` on the device that collects gradients."""
+    return {name: w.detach().to(device).clone().requires_grad_() for name, w in theta.items()}
 
 
 @torch.no_grad()
-def validation_loss(learner: Learner, theta: Params, batches: Sequence[Episode]) -> float:
+def validation_loss(learner: Learner[Any], theta: Params, batches: Sequence[Episode]) -> float:
     losses = [learner.validation_loss(theta, batch) for batch in batches]
     return float(torch.stack(losses).mean().nan_to_num(math.inf))
 
 
-def meta_step(theta: Params, schedule: LRScheduler, loss: Tensor) -> None:
+def meta_step(
+    learner: Learner[Any],
+    theta: Params,
+    schedule: LRScheduler,
+    batches: Sequence[Episode],
+    bfloat16: bool = False,
+) -> float:
+    """Take one outer step on the mean meta-objective of the batches, and return that."""
     schedule.optimizer.zero_grad()
-    loss.backward()  # type: ignore[no-untyped-call]
-    # One diverged task would otherwise poison the weights for good.
-    if not torch.nn.utils.clip_grad_norm_(theta.values(), GRADIENT_NORM).isfinite():
+    total = 0.0
+    for batch in batches:
+        with torch.autocast(batch.support.x.device.type, torch.bfloat16, bfloat16):
+            loss = learner.batch_loss(theta, batch) / len(batches)
+        loss.backward()  # type: ignore[no-untyped-call]
+        total += float(loss.detach())
+    # One diverged task would otherwise ruin the weights for good.
+    if not torch.nn.utils.clip_grad_norm_(theta.values(), MAX_GRADIENT_NORM).isfinite():
         schedule.optimizer.zero_grad()
     schedule.optimizer.step()
     schedule.step()
+    return total
 
 
 def meta_train(
-    learner: Learner,
+    learner: Learner[Any],
     theta: Params,
     config: TrainConfig,
     samplers: tuple[EpisodeSampler, EpisodeSampler],
@@ -71,18 +64,22 @@ def meta_train(
     checkpoint: Checkpoint | None = None,
     report: Callable[[Run], None] = lambda run: None,
 ) -> Run:
-    """Train on the first source. The run's `best` is the best theta on the second."""
-    training, validation = samplers
-    theta = {k: w.detach().to(device).clone().requires_grad_() for k, w in theta.items()}
+    """Train on the first sampler. The run's `best` is the best `theta` on the second."""
+    theta, training_learner = trainable(theta, device), learner.in_training_mode()
     run = Run(theta, {})
     schedule = learner.optimizer(theta, config.rate, max(config.steps, 1))
     if checkpoint:
         checkpoint.restore(run, schedule)
-    rng = np.random.default_rng([config.seed, 0])
-    held_out = [
-        validation.sample(rng, config.shape(rng), config.tasks).to(device)
-        for _ in range(math.ceil(config.scored_tasks / config.tasks))
-    ]
+
+    def draw(sampler: EpisodeSampler, tasks: int, step: int) -> list[Episode]:
+        """Seeding each step makes a resumed run equal to an unbroken one."""
+        rng = np.random.default_rng([config.seed, step])
+        return [
+            sampler.sample(rng, config.draw_spec(rng), config.batch_size).to(device)
+            for _ in range(math.ceil(tasks / config.batch_size))
+        ]
+
+    held_out = draw(samplers[1], config.scored_tasks, 0)
 
     def validate() -> None:
         run.curve.append((run.step, float(f"{validation_loss(learner, theta, held_out):.5g}")))
@@ -91,17 +88,12 @@ def meta_train(
 
     if not run.curve:
         validate()
-    saved = time.monotonic()
+    saved, bfloat16 = time.monotonic(), config.bfloat16 and has_bfloat16(device)
     while run.step < config.steps and run.stale_validations < config.patience:
-        # A generator for each step makes a resumed run equal to an unbroken one.
-        rng = np.random.default_rng([config.seed, run.step + 1])
-        batches = [
-            training.sample(rng, config.shape(rng), config.tasks) for _ in range(config.draws)
-        ]
-        with torch.autocast(device.type, torch.bfloat16, config.bfloat16 and has_bfloat16(device)):
-            losses = [learner.batch_loss(theta, batch.to(device)) for batch in batches]
-        meta_step(theta, schedule, torch.stack(losses).mean())
         run.step += 1
+        torch.manual_seed(hash((config.seed, run.step)))  # This seeds dropout.
+        batches = draw(samplers[0], config.tasks, run.step)
+        meta_step(training_learner, theta, schedule, batches, bfloat16)
         validates = run.step % math.ceil(config.steps / config.validations) == 0
         validates |= run.step == config.steps
         if validates:
@@ -110,11 +102,6 @@ def meta_train(
             checkpoint.save(run, schedule)
             saved = time.monotonic()
         report(run)
-    if not math.isfinite(min(loss for _, loss in run.curve)):
-        raise KshotError("training diverged; try a smaller --step-size or --rate")
+    if not math.isfinite(run.best_loss):
+        raise KshotError("training diverged; try a smaller `step_size` or `rate`")
     return run
-
-
-def describe(config: TrainConfig, run: Run) -> Json:
-    """What a card records of a run."""
-    return asdict(config) | {"steps_run": run.step, "validation_loss": run.curve}

@@ -1,19 +1,15 @@
-"""What a user may say about a training."""
+"""The options of a training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kshot.models.artifacts.card import Json
-
-KERNEL_RIDGE = "kernel-ridge"
-DEEP = "deep"
-BAYES_LINEAR = "bayes-linear"
+from kshot.models.examples import Json
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """The user's wishes. `None` leaves a choice to the data."""
+    """What the user chose. `None` leaves a choice to the learner and the data."""
 
     learner: str | None = None
     network: str | None = None
@@ -40,4 +36,5 @@ class TrainOptions:
 
 
 def given(**values: Any) -> Json:
+    """Return the keyword arguments that are not `None`."""
     return {name: value for name, value in values.items() if value is not None}

@@ -1,38 +1,39 @@
-"""From data and choices to a trained initialization with its card."""
+"""One training run, from data and options to a trained initialization."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
 import torch
 
 from kshot.models.artifacts.card import Card
-from kshot.models.artifacts.initialization import Initialization, version_of
-from kshot.models.data.sampling.augmentation import AugmentedSampler, BlurredSampler
+from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.sampling.distributions import (
     Data,
     DatasetDistribution,
     TaskDistribution,
     distribution_of,
 )
-from kshot.models.data.sampling.samplers import EpisodeSampler, Mixture, RotatedSampler
-from kshot.models.episodes import Params
+from kshot.models.data.sampling.samplers import EpisodeSampler, RotatedSampler
+from kshot.models.encoders.pixels import PixelEncoder
+from kshot.models.episodes import Params, to_device
 from kshot.models.errors import KshotError
-from kshot.models.learners.deep.deep import Deep
-from kshot.models.learners.kernel.kernel_ridge import KernelRidge
-from kshot.models.learners.kernel.metric import fit_metric
 from kshot.models.progress import Progress, silent
-from kshot.models.training import defaults
+from kshot.models.training.cards import new_card, next_card
 from kshot.models.training.checkpoints import Checkpoint, CheckpointStore, Run
-from kshot.models.training.config import choose_config
-from kshot.models.training.loop import TrainConfig, describe, meta_train
+from kshot.models.training.config import TrainConfig
+from kshot.models.training.loop import meta_train
 from kshot.models.training.options import TrainOptions, given
+
+SCORED_PIXEL_CLASSES = 1000
+"""Validating on pixels is slow, so its tasks have about this many classes in all."""
+MIN_SCORED_TASKS = 20
 
 
 @dataclass(frozen=True)
 class TrainingSetup:
-    """An untrained initialization, and what to train, validate and test it on."""
+    """An untrained initialization, with the data to train, validate and test it on."""
 
     initialization: Initialization
     distributions: Sequence[TaskDistribution]
@@ -40,33 +41,46 @@ class TrainingSetup:
 
     @cached_property
     def config(self) -> TrainConfig:
-        return choose_config(self.initialization.card, self.options)
+        """The learner's defaults, overridden by the user's options."""
+        config = self.initialization.learner.default_config(self.initialization.card)
+        chosen = {field.name: getattr(self.options, field.name, None) for field in fields(config)}
+        config = replace(config, **given(**chosen))
+        if isinstance(self.initialization.encoder, PixelEncoder):
+            scored = max(MIN_SCORED_TASKS, SCORED_PIXEL_CLASSES // max(config.ways))
+            return replace(config, scored_tasks=scored)
+        return config
 
     def sampler(self, part: str) -> EpisodeSampler:
-        """Episodes from the `train`, `validation` or `test` part of all materials."""
-        samplers = [
-            distribution.sampler(self.initialization, part) for distribution in self.distributions
-        ]
-        if isinstance(self.initialization.learner, KernelRidge):
-            return AugmentedSampler(samplers)
-        if (
-            isinstance(self.initialization.learner, Deep)
-            and self.initialization.card.kind == "image"
-        ):
-            return BlurredSampler(Mixture(samplers))
+        """Return a sampler of the `train`, `validation` or `test` part of all data sets."""
+        samplers = [each.sampler(self.initialization, part) for each in self.distributions]
+        sampler = self.initialization.learner.episode_sampler(samplers)
         if part == "train" and self.options.turn:
-            return RotatedSampler(Mixture(samplers), self.options.distort)
-        return Mixture(samplers)
+            return RotatedSampler(sampler, self.options.distort)
+        return sampler
 
 
 def untrained(card: Card, seed: int, device: torch.device, earlier: Params) -> Initialization:
-    """Random weights, except where `earlier` has some of the same name."""
+    """Return an initialization with random weights, except those that it inherits."""
     initialization = Initialization(card, {}, device)
     torch.manual_seed(seed)
-    initialization.theta.update(
-        initialization.learner.inherit(initialization.learner.initial(), earlier)
-    )
+    fresh = to_device(initialization.learner.initial(), device)
+    initialization.theta.update(initialization.learner.inherit(fresh, earlier))
     return initialization
+
+
+def check_options(initialization: Initialization, options: TrainOptions) -> None:
+    """Refuse options that would have no effect on this initialization."""
+    card = initialization.card
+    if options.test_steps is not None and "steps" not in card.learner:
+        raise KshotError(f"the learner {card.learner['name']} takes no adaptation steps")
+    reads_pixels = isinstance(initialization.encoder, PixelEncoder)
+    if options.turn and not (reads_pixels and card.answers == ["label"] and not card.labels):
+        raise KshotError(
+            "`turn` makes new classes, so it needs images of at least 10 classes and a network "
+            "that reads pixels; choose one with `learner` or `network`, and give no `encoder`"
+        )
+    if options.distort and not options.turn:
+        raise KshotError("`distort` needs `turn`")
 
 
 def prepare_training(
@@ -79,32 +93,17 @@ def prepare_training(
     progress: Progress = silent,
 ) -> TrainingSetup:
     distributions = [distribution_of(part, options.seed, options.hold_out) for part in data]
-    if options.turn and any(distribution.kind != "image" for distribution in distributions):
-        raise KshotError("--turn is for images")
-    training = {"data": [distribution.record() for distribution in distributions]}
-    if base is None:
-        card = replace(defaults.first_card(name, distributions[0], options), training=training)
-    else:
-        origin = {"name": f"{base.card.name}@{version_of(base.to_bytes())}", **base.card.training}
-        card = defaults.next_card(name, base.card, options)
-        card = replace(card, training=training | {"base": origin})
-    if options.test_steps is not None and "steps" not in card.learner:
-        raise KshotError(f"the learner {card.learner['name']} takes no adaptation steps")
-    initialization = untrained(card, options.seed, device, base.theta if base else {})
-    first, *others = (
-        distribution.encoded(initialization, cache, progress) for distribution in distributions
+    card = (
+        next_card(name, base.card, options) if base else new_card(name, distributions[0], options)
     )
-    one_field = card.network["name"] == "views" and not others
-    if (
-        one_field
-        and isinstance(first, DatasetDistribution)
-        and first.tensors
-        and first.dataset.labels
-    ):
-        classes = [rows for task in first.split.train for rows in first.tensors.by_class(task)]
-        initialization.theta.update(
-            {k: w.to(device) for k, w in fit_metric(first.tensors.x, classes).items()}
-        )
+    origin = {"base": {"name": base.reference, **base.card.training}} if base else {}
+    card = replace(card, training={"data": [each.record() for each in distributions]} | origin)
+    initialization = untrained(card, options.seed, device, base.theta if base else {})
+    check_options(initialization, options)
+    first, *others = (each.encoded(initialization, cache, progress) for each in distributions)
+    if isinstance(first, DatasetDistribution) and first.tensors and not others:
+        fitted = initialization.learner.fit_domain(first.tensors, first.split.train)
+        initialization.theta.update(to_device(fitted, device))
     return TrainingSetup(initialization, [first, *others], options)
 
 
@@ -114,18 +113,14 @@ def run_training(
     number: int = 0,
     progress: Progress = silent,
 ) -> Initialization:
-    """Meta-train. An interrupted run goes on from its checkpoint in the slot `number`."""
-    initialization, config = setup.initialization, setup.config
+    """Meta-train. An interrupted run resumes from the checkpoint of this `number`."""
+    initialization, card, config = setup.initialization, setup.initialization.card, setup.config
 
     def report(run: Run) -> None:
-        best = min(loss for _, loss in run.curve)
-        progress(
-            f"Training {initialization.card.name}, validation loss {best:.4g}",
-            run.step,
-            config.steps,
-        )
+        stage = f"Training {card.name}, validation loss {run.best_loss:.4g}"
+        progress(stage, run.step, config.steps)
 
-    identity = {"card": initialization.card.to_json(), "choices": asdict(setup.options)}
+    identity = {"card": card.to_json(), "options": asdict(setup.options)}
     run = meta_train(
         initialization.learner,
         initialization.theta,
@@ -135,9 +130,7 @@ def run_training(
         Checkpoint(store, number, identity) if store else None,
         report,
     )
-    card = replace(
-        initialization.card,
-        training=initialization.card.training | describe(config, run),
-        learner=initialization.card.learner | given(steps=setup.options.test_steps),
-    )
+    record = asdict(config) | {"steps_run": run.step, "validation_loss": run.curve}
+    learner = card.learner | given(steps=setup.options.test_steps)
+    card = replace(card, training=card.training | record, learner=learner)
     return Initialization(card, run.best, initialization.device)

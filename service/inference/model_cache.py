@@ -24,7 +24,7 @@ PURGE_SECONDS = 5
 
 
 def size_of(model: AdaptedModel) -> int:
-    return MODEL_OVERHEAD_BYTES + sum(weight.nbytes for weight in model.phi.values())
+    return MODEL_OVERHEAD_BYTES + model.nbytes
 
 
 class ModelCache:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from starlette.concurrency import run_in_threadpool
 
-from kshot.models.artifacts.card import Json
-from kshot.models.examples import Input
+from kshot.models.examples import Input, Json
 from kshot.models.inference.adapted_model import AdaptedModel, outputs_of
 from kshot.service import metrics
 from kshot.service.batching import Batcher

@@ -1,11 +1,9 @@
 """A task's support set: list, add and remove. The old version serves until the new is ready."""
 
-import base64
-
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from kshot.models.examples import from_bytes
+from kshot.models.modalities import MODALITIES
 from kshot.service.http import context
 from kshot.service.http.context import Cursor, IdempotencyKey, Limit, PathId, Wait, caller
 from kshot.service.routes.tasks import ACCEPTED, reply_to_edit
@@ -19,8 +17,7 @@ router = context.router("Examples")
 
 
 def example_reply(kind: str, example: StoredExample) -> ExampleReply:
-    value = from_bytes(kind, example.content)
-    shown = base64.b64encode(value).decode() if isinstance(value, bytes) else value
+    shown = MODALITIES[kind].to_json(MODALITIES[kind].from_bytes(example.content))
     answer = {"target": example.target} if example.label is None else {"label": example.label}
     return ExampleReply.model_validate({"id": example.id, kind: shown, **answer})
 

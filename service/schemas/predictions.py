@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from kshot.models.examples import Label
-from kshot.models.inference.adapted_model import UNKNOWN_THRESHOLD
+from kshot.models.task_types.base import UNKNOWN_THRESHOLD
 from kshot.service.schemas.base import Body, with_examples
 from kshot.service.schemas.examples import InputBody
 

@@ -7,9 +7,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 
 from kshot.models.artifacts.names import ID, NAME
-from kshot.models.encoders.columns import check_number
 from kshot.models.errors import InputError
-from kshot.models.examples import Label, Row
+from kshot.models.examples import Label, Row, check_number
 
 MAX_NAME_LENGTH = 500
 REFERENCE = rf"^{NAME}(@[0-9a-f]{{12}})?$"

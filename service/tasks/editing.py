@@ -9,16 +9,16 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from kshot.models.artifacts.initialization import DEFAULTS
 from kshot.models.errors import InputError
-from kshot.models.examples import Example, kind_of
+from kshot.models.examples import Example
 from kshot.models.inference.adaptation import check_examples
+from kshot.models.modalities import MODALITIES
 from kshot.runtime.examples import as_example
 from kshot.runtime.registry import ModelRegistry
 from kshot.service.http.limits import MAX_SLOW_EXAMPLES, at_most
 from kshot.service.schemas.examples import ExamplesBody
 from kshot.service.schemas.tasks import PatchBody, TaskBody
-from kshot.service.tasks.support_sets import describe, is_unchanged, received, to_store
+from kshot.service.tasks.support_sets import describe, is_unchanged, kind_of, received, to_store
 from kshot.store import examples, tasks
 from kshot.store.database import Row
 from kshot.store.errors import NotFoundError
@@ -51,8 +51,12 @@ class TaskService:
             with self.registry.database.read() as connection:
                 if not (id and tasks.find(connection, tenant, id)):
                     self.queued(connection, tenant, 0)
-        kind, first = kind_of(support[0].input), support[0].input
-        initialization = self.initialization(tenant, body.initialization or DEFAULTS[kind])
+        kind, first = kind_of(body), support[0].input
+        initialization = self.initialization(
+            tenant,
+            body.initialization
+            or MODALITIES[kind].choose_initialization([e.input for e in support]),
+        )
         stored = [to_store(example) for example in support]
         basis = {"columns": sorted(first) if isinstance(first, dict) else None}
         values = describe(stored, basis, body.descriptions, self.registry.settings)

@@ -10,11 +10,11 @@ from kshot.models.examples import (
     Example,
     Label,
     check_labels,
-    kind_of,
     sorted_labels,
     support_warnings,
     to_bytes,
 )
+from kshot.models.modalities import MODALITIES
 from kshot.runtime.settings import Settings
 from kshot.service.http.limits import at_most
 from kshot.service.schemas.examples import ExamplesBody
@@ -24,11 +24,15 @@ from kshot.store.examples import StoredExample
 NO_EXAMPLES = "it is empty; at least two labels are needed, or one example with a target"
 
 
+def kind_of(body: ExamplesBody) -> str:
+    return next(kind for kind in MODALITIES if getattr(body.support[0], kind) is not None)
+
+
 def received(body: ExamplesBody) -> list[Example]:
     if not body.support:
         raise InputError(NO_EXAMPLES, "support")
     support = [example.example() for example in body.support]
-    if body.descriptions and kind_of(support[0].input) != "text":
+    if body.descriptions and kind_of(body) != "text":
         raise InputError("only text tasks take them", "descriptions")
     return support
 

@@ -16,6 +16,8 @@ from kshot.models.learners.bayesian.llama import LLAMA
 from kshot.models.learners.bayesian.mixture import component
 from kshot.models.networks import build_network
 from kshot.models.networks.base import Normalizer
+from kshot.models.task_types.classification import CLASSIFICATION
+from kshot.models.task_types.regression import REGRESSION
 from kshot.models.training.options import TrainOptions
 from kshot.models.training.setup import prepare_training, run_training
 
@@ -56,15 +58,19 @@ def test_with_one_example_at_one_position_the_factors_give_the_exact_fisher(netw
     learner = LLAMA(network=build_network(network), steps=2, step_size=0.5)
     theta = {name: w.double() + 3 * ("shift" in name) for name, w in learner.initial().items()}
     support = Support.of(
-        torch.randn(6, *network["shape"]).double(), F.one_hot(torch.arange(6) % 3).double()
+        CLASSIFICATION,
+        torch.randn(6, *network["shape"]).double(),
+        F.one_hot(torch.arange(6) % 3).double(),
     )
     phi, one = learner.adapt(theta, support), support.rows(slice(1))
-    names = [name for name in (f"{layer}.weight", f"{layer}.bias") if name in phi]
+    names = [name for name in (f"{layer}.weight", f"{layer}.bias") if name in phi.weights]
 
     def log_p(own):
-        return learner.forward(phi | own, one.x, Normalizer(statistics=phi)).log_softmax(1)[0]
+        return learner.forward(
+            phi.weights | own, one.x, Normalizer(statistics=phi.statistics)
+        ).log_softmax(1)[0]
 
-    own = {name: phi[name] for name in names}
+    own = {name: phi.weights[name] for name in names}
     slopes = torch.cat(
         [j.reshape(3, 3, -1) for j in torch.func.jacrev(log_p)(own).values()], 2
     ).flatten(1)
@@ -88,7 +94,9 @@ def test_the_shipped_llama_covers_nine_in_ten_and_doubts_where_it_has_no_example
     assert 0.85 <= np.mean(inside) <= 0.95
     x = torch.linspace(-5, -2, 8)[:, None]
     near, far = learner.predict(
-        theta, learner.adapt(theta, Support.of(x, 3 * x.sin())), torch.tensor([[-3.0], [4.0]])
+        theta,
+        learner.adapt(theta, Support.of(REGRESSION, x, 3 * x.sin())),
+        torch.tensor([[-3.0], [4.0]]),
     ).stddev
     assert far > 2 * near
 
@@ -108,7 +116,7 @@ def test_a_mixture_weighs_its_components_own_answers_by_their_fit(inner):
     )
     gamma, phi = (-5 * misfits.log()).softmax(0), learner.adapt(theta, support)
     answers = torch.stack([learner.inner.predict(*each, query.x).values for each in alone])
-    assert_close(phi["responsibilities"], gamma, atol=1e-3, rtol=0)
+    assert_close(phi.responsibilities, gamma, atol=1e-3, rtol=0)
     assert_close(
         learner.predict(theta, phi, query.x).values,
         torch.tensordot(gamma, answers, 1),

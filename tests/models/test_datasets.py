@@ -49,7 +49,7 @@ def test_a_table_as_spreadsheets_save_it_reads_as_the_clean_one(tmp_path, case):
 
 def test_sentences_under_another_heading_are_not_taken_for_categories(tmp_path):
     rows = "".join(f"order {n} has not come yet,{n % 2}\n" for n in range(6))
-    with pytest.raises(InputError, match=r"message holds free text.*--text-column"):
+    with pytest.raises(InputError, match=r"message holds free text.*`text_column`"):
         read(tmp_path, f"message,label\n{rows}".encode())
 
 

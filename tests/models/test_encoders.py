@@ -20,7 +20,8 @@ from kshot.models.encoders.forward.dinov2 import rotation
 from kshot.models.encoders.forward.packing import pack_batches
 from kshot.models.encoders.text import TextEncoder
 from kshot.models.encoders.vision import VisionEncoder
-from kshot.models.training.defaults import IMAGE_ENCODER, TEXT_ENCODER
+from kshot.models.modalities.image import IMAGE_ENCODER
+from kshot.models.modalities.text import TEXT_ENCODER
 
 TEXTS = ["hi", "where is my parcel?", "the invoice is wrong " * 20, "Grüße aus Köln", "x"] * 3
 SMALL = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from kshot.models.episodes import Episode, Support, stack_episodes
-from kshot.models.learners import LEARNERS, settings_of
+from kshot.models.learners import LEARNERS
+from kshot.models.learners.gradient.maml import MAML
 from kshot.models.networks import build_network
+from kshot.models.task_types.classification import CLASSIFICATION
+from kshot.models.task_types.regression import REGRESSION
 
 ON_NETWORKS = sorted(set(LEARNERS) - {"kernel-ridge", "deep", "llama", "mixture", "dp-mixture"})
 ALPHA = 0.1
@@ -18,7 +21,7 @@ ALPHA = 0.1
 def learner_of(name, network, **settings):
     settings = {"steps": 2, "step_size": ALPHA} | settings
     learner = LEARNERS[name](
-        network=network, **{k: settings[k] for k in settings.keys() & settings_of(name)}
+        network=network, **settings if issubclass(LEARNERS[name], MAML) else {}
     )
     torch.manual_seed(0)
     theta = {k: (w + 0.05 * torch.randn_like(w)).double() for k, w in learner.initial().items()}
@@ -31,15 +34,17 @@ def convolutional(name):
 
 def labelled(shots, shape=(1, 12, 12)):
     classes = torch.arange(len(shots)).repeat_interleave(torch.tensor(shots))
-    return Support.of(torch.randn(len(classes), *shape).double(), F.one_hot(classes).double())
+    return Support.of(
+        CLASSIFICATION, torch.randn(len(classes), *shape).double(), F.one_hot(classes).double()
+    )
 
 
 def numbered(count):
-    return Support.of(torch.randn(count, 3).double(), torch.randn(count, 1).double())
+    return Support.of(REGRESSION, torch.randn(count, 3).double(), torch.randn(count, 1).double())
 
 
 def meta_gradient(learner, theta, episode):
-    return torch.func.grad(learner.loss)(theta, episode)
+    return torch.func.grad(lambda theta: learner.loss(theta, episode))(theta)
 
 
 @dataclass
@@ -98,7 +103,7 @@ def test_updates_agree_with_their_closed_forms_on_linear_regression(name):
         "reptile": w - phi,
         "pooled": slope(w, episode.query)[0],
     }
-    assert_close(as_vector(learner.adapt(theta, episode.support)), phi)
+    assert_close(as_vector(learner.adapt(theta, episode.support).weights), phi)
     assert_close(as_vector(meta_gradient(learner, theta, episode)), expected[name])
 
 
@@ -106,7 +111,7 @@ def test_meta_sgd_takes_a_step_of_its_own_size_for_each_weight():
     learner, theta = learner_of("meta-sgd", Fixed(), steps=1)
     support = numbered(6)
     expected = descend(as_vector(theta), support, 1, as_vector(theta, "alpha."))
-    assert_close(as_vector(learner.adapt(theta, support)), expected)
+    assert_close(as_vector(learner.adapt(theta, support).weights), expected)
 
 
 @pytest.mark.parametrize("name", ["protonet", "proto-maml"])
@@ -132,7 +137,7 @@ def test_bayes_linear_is_the_gaussian_process_of_its_prior():
         (asked @ asked.T - gain @ own @ asked.T).diag() + learner.noise(theta),
     )
     without_first = learner.adapt(theta, support.rows(slice(1, None)))
-    assert_close(phi["held_out"][:1], learner.predict(theta, without_first, support.x[:1]).values)
+    assert_close(phi.loo_outputs[:1], learner.predict(theta, without_first, support.x[:1]).values)
 
 
 @pytest.mark.parametrize("name", ON_NETWORKS)
@@ -163,7 +168,9 @@ def test_orders_of_examples_and_labels_and_other_queries_change_nothing(name, sh
     support, x = labelled(shots), labelled([3, 3]).x
     expected = learner.predict(theta, learner.adapt(theta, support), x).values
     rows, classes = torch.randperm(sum(shots)), torch.randperm(len(shots))
-    shuffled = learner.adapt(theta, Support.of(support.x[rows], support.y[rows][:, classes]))
+    shuffled = learner.adapt(
+        theta, Support.of(CLASSIFICATION, support.x[rows], support.y[rows][:, classes])
+    )
     assert_close(learner.predict(theta, shuffled, x[2:3]).values, expected[2:3, classes])
 
 
@@ -175,7 +182,7 @@ def test_an_operators_module_with_batch_norm_does_not_mix_queries(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     learner, theta = learner_of("maml", build_network({"name": "models:net", "shape": [3]}))
     phi, x = learner.adapt(theta, numbered(5)), numbered(4).x
-    assert not torch.equal(phi["body.0.weight"], theta["body.0.weight"])
+    assert not torch.equal(phi.weights["body.0.weight"], theta["body.0.weight"])
     assert_close(
         learner.predict(theta, phi, x[:1]).values, learner.predict(theta, phi, x).values[:1]
     )

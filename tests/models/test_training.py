@@ -52,7 +52,7 @@ def test_training_stops_when_validation_does_not_improve():
 def drawings(classes=20, each=4):
     rows = [(name, hand) for name in range(classes) for hand in range(each)]
     return Dataset(
-        "drawn", [character(*row) for row in rows], [""] * len(rows), [n for n, _ in rows]
+        "drawn", "image", [character(*row) for row in rows], [""] * len(rows), [n for n, _ in rows]
     )
 
 
@@ -86,7 +86,7 @@ def test_a_damaged_or_newer_file_is_refused_with_the_reason():
     with pytest.raises(FormatError, match="damaged"):
         Initialization.from_bytes(content[:-9])
     with pytest.raises(FormatError, match="newer"):
-        Initialization.from_bytes(content.replace(b'format\\": 1', b'format\\": 9'))
+        Initialization.from_bytes(content.replace(b'format\\": 2', b'format\\": 9'))
 
 
 def test_a_deep_training_learns_adapters_and_leaves_its_head_alone(tmp_path):

@@ -147,7 +147,7 @@ def test_evaluate_shows_error_falling_with_steps_towards_the_ceiling(tmp_path):
         "evaluate", "sinusoid-maml", "sinusoid", *options, data_dir=tmp_path
     ).stdout.splitlines()
     before, *_, served, ceiling = (float(cell.split()[-1]) for cell in row.split("±")[:-1])
-    assert "ceiling" in header
+    assert "upper bound" in header
     assert before > 2 > 0.35 > served > ceiling
     assert "before adaptation" in (tmp_path / "curve.svg").read_text()
 

@@ -7,13 +7,13 @@ from functools import cached_property, partial
 
 import structlog
 
-from kshot.models.artifacts.card import Json
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.encoders.pretrained import PretrainedEncoder
 from kshot.models.errors import EncoderUnavailableError, KshotError
-from kshot.models.examples import from_bytes
+from kshot.models.examples import Json
 from kshot.models.inference.adaptation import Task, adapt
 from kshot.models.inference.adapted_model import AdaptedModel
+from kshot.models.modalities import MODALITIES
 from kshot.models.progress import Progress, silent
 from kshot.runtime.events import topic
 from kshot.runtime.examples import as_example
@@ -97,7 +97,9 @@ class AdaptJob:
                 if part.stop >= len(sizes):
                     return False
                 contents = examples.contents(connection, list(sizes)[part])
-            inputs = [encoder.prepare(from_bytes(encoder.kind, c)) for c in contents.values()]
+            inputs = [
+                encoder.prepare(MODALITIES[encoder.kind].from_bytes(c)) for c in contents.values()
+            ]
             x = encoder.encode(inputs, self.registry.device)
         except KshotError:
             return False  # Adapting meets the same error, and records it.

@@ -47,6 +47,7 @@ def read_history(
     rows = [(id, e) for id, support in max(groups.values(), key=len).items() for e in support]
     return Dataset(
         "tasks",
+        base.kind,
         [example.input for _, example in rows],
         [f"task {id}, example {example.id}" for id, example in rows],
         [example.label for _, example in rows if example.label is not None],

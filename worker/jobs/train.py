@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
-from kshot.models.artifacts.card import Json
 from kshot.models.artifacts.initialization import Initialization, version_of
 from kshot.models.errors import KshotError
+from kshot.models.examples import Json
 from kshot.models.training.options import TrainOptions
 from kshot.models.training.pipeline import TrainingPipeline, beats_its_base
 from kshot.runtime import logs

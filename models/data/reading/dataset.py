@@ -13,11 +13,11 @@ from typing import Any
 
 from kshot.models.artifacts.names import ID
 from kshot.models.data.reading.cells import is_free_text
-from kshot.models.data.reading.tables import Table, read_table, read_text
-from kshot.models.encoders.columns import check_number
+from kshot.models.data.reading.tables import Table, read_table
 from kshot.models.errors import InputError
-from kshot.models.examples import Example, Input, Kind, Label, digest_of, kind_of
-from kshot.models.modalities import image_files
+from kshot.models.examples import Example, Input, Label, check_number, digest_of
+from kshot.models.modalities import MODALITIES
+from kshot.models.modalities.base import Modality
 
 SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
 IGNORED_NAMES = {"__MACOSX", "@eaDir"}
@@ -47,6 +47,8 @@ class Dataset:
     """Rows of one kind. A list that the data doesn't have is empty."""
 
     name: str
+    kind: str
+    """The name of the inputs' modality."""
     inputs: list[Input]
     places: list[str]
     """Where each row came from: a file's path or a row's number."""
@@ -57,10 +59,6 @@ class Dataset:
     groups: list[str] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
 
-    @property
-    def kind(self) -> Kind:
-        return kind_of(self.inputs[0])
-
     @cached_property
     def digest(self) -> str:
         rows = [list(map(digest_of, self.inputs)), self.labels, self.targets, self.tasks]
@@ -70,12 +68,12 @@ class Dataset:
         if not self.labels and not self.targets:
             raise InputError(
                 "there are no labels: use a folder for each class, or a column named label or "
-                "target (--label-column or --target-column names another)",
+                "target (`label_column` or `target_column` names another)",
                 self.name,
             )
 
     def where(self, wanted: Sequence[bool]) -> "Dataset":
-        lists = [each.name for each in fields(self) if each.name != "name"]
+        lists = [each.name for each in fields(self) if each.name not in ("name", "kind")]
         kept: dict[str, Any] = {name: [*compress(getattr(self, name), wanted)] for name in lists}
         return replace(self, **kept)
 
@@ -94,8 +92,8 @@ def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:
     try:
         if path.is_dir():
             dataset = read_folder(path)
-        elif path.suffix.lower() in image_files.SUFFIXES:
-            dataset = Dataset(path.name, [path.read_bytes()], [path.name])
+        elif found := [m for m in MODALITIES.values() if m.binary and has_suffix(path, m)]:
+            dataset = Dataset(path.name, found[0].name, [found[0].from_file(path)], [path.name])
         else:
             dataset = read_rows(path, names)
     except InputError as error:
@@ -105,6 +103,10 @@ def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:
     if not dataset.inputs:
         raise InputError("there are no rows, images or texts in it", path.name)
     return dataset
+
+
+def has_suffix(path: Path, modality: Modality) -> bool:
+    return path.suffix.lower() in modality.suffixes
 
 
 def read_folder(root: Path) -> Dataset:
@@ -118,12 +120,12 @@ def read_folder(root: Path) -> Dataset:
         if not any(part[0] == "." or part in IGNORED_NAMES for part in path.relative_to(root).parts)
         and path.is_file()
     ]
-    found = [path for path in files if path.suffix.lower() in image_files.SUFFIXES]
-    inputs: list[Input] = [(root / path).read_bytes() for path in found]
-    if not found:
-        found = [path for path in files if path.suffix.lower() == ".txt"]
-        inputs = [read_text(root / path).strip() for path in found]
-    dataset = Dataset(name, inputs, [path.as_posix() for path in found])
+    # Images often have text files beside them, so binary files come first.
+    modalities = sorted(MODALITIES.values(), key=lambda modality: not modality.binary)
+    modality = next((m for m in modalities if any(has_suffix(p, m) for p in files)), modalities[0])
+    found = [path for path in files if has_suffix(path, modality)]
+    inputs = [modality.from_file(root / path) for path in found]
+    dataset = Dataset(name, modality.name, inputs, [path.as_posix() for path in found])
     folders = [path.parent.parts for path in found]
     if all(len(parts) > 1 and parts[0] in SPLITS for parts in folders):
         dataset = replace(dataset, splits=[parts[0] for parts in folders])
@@ -135,7 +137,7 @@ def read_folder(root: Path) -> Dataset:
 
 def read_listed_images(root: Path) -> Dataset:
     """miniImageNet's usual layout: `images/`, and a `filename,label` table for each split."""
-    dataset = Dataset(root.resolve().name, [], [])
+    dataset = Dataset(root.resolve().name, "image", [], [])
     for split in SPLITS:
         if (listing := root / f"{split}.csv").exists():
             part = read_rows(listing, ColumnNames(image="filename"), root / "images")
@@ -146,14 +148,15 @@ def read_listed_images(root: Path) -> Dataset:
     return dataset
 
 
-def read_rows(path: Path, names: ColumnNames, image_folder: Path | None = None) -> Dataset:
-    roles = [names.text, names.image, names.label, names.target, names.task]
+def read_rows(path: Path, names: ColumnNames, folder: Path | None = None) -> Dataset:
+    input_columns = {kind: getattr(names, kind, kind) for kind in MODALITIES if kind != "features"}
+    roles = [*input_columns.values(), names.label, names.target, names.task]
     table = read_table(path, [*roles, *names.features])
     defaults = ColumnNames()
 
     def column(name: str, required: bool = False) -> str | None:
         found = table.find(name) if name else None
-        if found is None and (required or name not in vars(defaults).values()):
+        if found is None and (required or name not in (*vars(defaults).values(), *MODALITIES)):
             raise InputError(f"there is no column {name}, only {', '.join(table.columns)}")
         return found
 
@@ -167,10 +170,10 @@ def read_rows(path: Path, names: ColumnNames, image_folder: Path | None = None) 
             raise InputError(f"both {label} and {target} could be the answer; remove one")
         label, target = (None, target) if names.label == defaults.label else (label, None)
     inputs: list[Input]
-    if not names.features and (text := column(names.text)):
-        inputs = ["" if cell is None else str(cell).strip() for cell in table.columns[text]]
-    elif not names.features and (image := column(names.image)):
-        inputs = read_images(table.columns[image], image_folder or path.parent, image)
+    kinds = (kind for kind, name in input_columns.items() if not names.features and column(name))
+    if (kind := next(kinds, "features")) in input_columns:
+        source = str(column(input_columns[kind]))
+        inputs = read_inputs(MODALITIES[kind], table, source, folder or path.parent)
     else:
         others = [names.task, names.id, names.split, names.group, *names.ignored]
         taken = {label, target, *map(column, others)}
@@ -181,12 +184,13 @@ def read_rows(path: Path, names: ColumnNames, image_folder: Path | None = None) 
         for name, own in zip(features, cells, strict=True):
             if not names.features and is_free_text(own):
                 raise InputError(
-                    f"the column {name} holds free text; learn from it with --text-column, "
-                    "or leave it out with --ignore-column"
+                    f"the column {name} holds free text; learn from it with `text_column`, "
+                    "or leave it out with `ignore_column`"
                 )
         inputs = [dict(zip(features, row, strict=True)) for row in zip(*cells, strict=True)]
     return Dataset(
         path.name,
+        kind,
         inputs,
         [f"row {number + 1}" for number in range(len(inputs))],
         read_labels(table.columns[label], label) if label and names.answers else [],
@@ -195,17 +199,13 @@ def read_rows(path: Path, names: ColumnNames, image_folder: Path | None = None) 
     )
 
 
-def read_images(cells: list[Any], folder: Path, column: str) -> list[Input]:
-    """From bytes, from Hugging Face's `{bytes, path}`, or from paths relative to the table."""
-    inputs: list[Input] = []
-    for number, cell in enumerate(cells, 1):
-        source = (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
-        if not source:
-            raise InputError("the image is missing", f"row {number}, column {column}")
-        is_content = isinstance(source, bytes)
-        inputs.append(
-            source if is_content else (folder / str(source).strip().replace("\\", "/")).read_bytes()
-        )
+def read_inputs(modality: Modality, table: Table, column: str, folder: Path) -> list[Input]:
+    inputs = []
+    for number, cell in enumerate(table.columns[column], 1):
+        try:
+            inputs.append(modality.from_cell(cell, folder))
+        except InputError as error:
+            raise InputError(str(error), f"row {number}, column {column}") from None
     return inputs
 
 
@@ -231,7 +231,7 @@ def read_targets(table: Table, column: str) -> list[float]:
     for number, cell in enumerate(table.values(column), 1):
         place = f"row {number}, column {column}"
         if cell is None or isinstance(cell, str):
-            raise InputError("a target must be a number; for classes, use --label-column", place)
+            raise InputError("a target must be a number; for classes, use `label_column`", place)
         check_number(cell, place)
         targets.append(float(cell))
     return targets

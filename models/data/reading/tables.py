@@ -119,7 +119,7 @@ def read_csv(text: str, wanted: set[str]) -> Table:
     if not named:
         raise InputError(
             f"no header row names any of the columns {', '.join(sorted(wanted))}; "
-            "options such as --text-column and --label-column name others"
+            "options such as `text_column` and `label_column` name others"
         )
     rows = reader(delimiter, strict=True)
     try:

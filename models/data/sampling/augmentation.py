@@ -1,7 +1,7 @@
 """Episodes as rough as users' tasks, for the learner that must cope with all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSampler, EpisodeSpec
 from kshot.models.episodes import Episode, Support, stack_episodes
+from kshot.models.task_types.regression import REGRESSION
 
 MAX_EXAMPLES = 450
 MAX_QUERIES = 120
@@ -38,11 +39,11 @@ class AugmentedSampler:
         if rng.random() < 0.3:
             sizes = torch.from_numpy(rng.integers(1, shape.shots + 1, support.y.shape[1])).float()
             support = support.rows((support.y.cumsum(0) * support.y).sum(1) <= support.y @ sizes)
-        support = support._replace(names=corrupt_names(rng, support.names))
+        support = replace(support, names=corrupt_names(rng, support.names))
         outsiders = self.sources[other].sample(rng, EpisodeSpec(20, 1, 1), 1).query.x[0]
         if outsiders.shape[1:] == query.x.shape[1:] and own != other:
             y = F.pad(query.y, (0, 0, 0, len(outsiders)))
-            query = Support.of(torch.cat([query.x, outsiders]), y)
+            query = Support.of(query.task_type, torch.cat([query.x, outsiders]), y)
         return stack_episodes([Episode(support, query)])
 
 
@@ -63,7 +64,7 @@ class BlurredSampler:
             images = part.x.flatten(0, 1).permute(0, 3, 1, 2) * light
             small = F.interpolate(images.float(), side, mode="bilinear", antialias=True)
             large = F.interpolate(small, images.shape[2:], mode="bicubic").clamp(0, 255)
-            return part._replace(x=large.permute(0, 2, 3, 1).byte().reshape(part.x.shape))
+            return replace(part, x=large.permute(0, 2, 3, 1).byte().reshape(part.x.shape))
 
         return Episode(*map(blurred, batch))
 
@@ -76,7 +77,9 @@ def closest_classes(rng: np.random.Generator, episode: Episode, ways: int) -> Ep
 
     def only(part: Support) -> Support:
         y = part.y[:, kept]
-        return Support.of(part.x, y, part.classes[kept], part.names[kept]).rows(y.any(1))
+        return Support.of(part.task_type, part.x, y, part.classes[kept], part.names[kept]).rows(
+            y.any(1)
+        )
 
     return Episode(*map(only, episode))
 
@@ -87,7 +90,7 @@ def with_view_noise(rng: np.random.Generator, episode: Episode) -> Episode:
     doses = torch.from_numpy(rng.uniform(0, 1.2, (x.shape[1], 1)) ** 2).float()
     others = sum(x[torch.from_numpy(rng.permutation(len(x)))] - x.mean(0) for _ in range(2))
     parts = F.normalize(x + doses * others / 2**0.5, dim=-1).tensor_split([len(episode.support.x)])
-    return Episode(*(part._replace(x=rows) for part, rows in zip(episode, parts, strict=True)))
+    return Episode(*(replace(part, x=rows) for part, rows in zip(episode, parts, strict=True)))
 
 
 def corrupt_names(rng: np.random.Generator, names: torch.Tensor) -> torch.Tensor:
@@ -107,6 +110,6 @@ def with_targets(rng: np.random.Generator, episode: Episode) -> Episode:
 
     def numbers(part: Support) -> Support:
         y = part.y.numpy() @ values + rng.normal(0, noise, (len(part.y), 1))
-        return Support.of(part.x, torch.from_numpy(y).float())
+        return Support.of(REGRESSION, part.x, torch.from_numpy(y).float())
 
     return Episode(*map(numbers, episode))

@@ -1,18 +1,18 @@
-"""What is trained or tested on: a family of generated tasks, or a data set with its split."""
+"""A distribution of tasks: a family of generated tasks, or a data set with its split."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from kshot.models.artifacts.card import Json
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.reading.dataset import Dataset
 from kshot.models.data.sampling.encoding import encode_dataset
-from kshot.models.data.sampling.samplers import DatasetSampler, EncodedDataset, EpisodeSampler
-from kshot.models.data.sampling.splits import Split, by_task, split_dataset
+from kshot.models.data.sampling.samplers import DatasetSampler, EncodedDataset, EpisodeSampler, Rows
+from kshot.models.data.sampling.splits import Split, by_task, independent_parts, split_dataset
 from kshot.models.data.synthetic.families import FAMILIES
-from kshot.models.encoders.columns import Scale
 from kshot.models.errors import InputError
-from kshot.models.examples import Kind, sorted_labels
+from kshot.models.examples import Answer, Example, Json
 from kshot.models.progress import Progress
 
 Data = Dataset | str
@@ -22,24 +22,32 @@ Data = Dataset | str
 @dataclass(frozen=True)
 class SyntheticDistribution:
     name: str
-    kind: Kind = "features"
-    scale: Scale = field(default_factory=Scale)
+    kind = "features"
+    answer: Answer = "target"
+
+    @property
+    def general(self) -> bool:
+        """Whether its tasks have rows of any width, and labels as well as targets."""
+        return self.name == "tables"
 
     def record(self) -> Json:
         return {"name": self.name, "generated": True}
 
     def encoded(
         self, initialization: Initialization, cache: Path | None, progress: Progress
-    ) -> "SyntheticDistribution":
+    ) -> Self:
         columns = initialization.card.encoder.get("columns", {})
-        if columns is not None and (self.name == "tables" or len(columns.get("columns", [])) != 1):
-            raise InputError(
-                f"{initialization.card.name} doesn't take this family's inputs", self.name
-            )
+        if columns is not None and (self.general or len(columns.get("columns", [])) != 1):
+            raise InputError(f"{initialization.card.name} can't take these inputs", self.name)
         return self
 
     def sampler(self, initialization: Initialization, part: str) -> EpisodeSampler:
         return FAMILIES[self.name]
+
+    def independent_samplers(
+        self, initialization: Initialization, most: int
+    ) -> list[EpisodeSampler]:
+        return [FAMILIES[self.name]] * most
 
 
 @dataclass(frozen=True)
@@ -47,30 +55,46 @@ class DatasetDistribution:
     dataset: Dataset
     split: Split
     tensors: EncodedDataset | None = None
-    scale: Scale = field(default_factory=Scale)
-    """What the targets were divided by."""
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> str:
         return self.dataset.kind
 
+    @property
+    def answer(self) -> Answer:
+        return "label" if self.dataset.labels else "target"
+
+    def training_examples(self) -> list[Example]:
+        examples = self.dataset.examples()
+        return [examples[row] for task in self.split.train for row in task]
+
     def record(self) -> Json:
-        """Enough to tell the data again, and to find what was held out of it."""
+        """Return what a card needs to recognise the data again, and to find its held-out part."""
         dataset = self.dataset
         identity = {"name": dataset.name, "rows": len(dataset.inputs), "digest": dataset.digest}
         return identity | {"held_out": self.split.unit, **self.split.arguments}
 
     def encoded(
         self, initialization: Initialization, cache: Path | None, progress: Progress
-    ) -> "DatasetDistribution":
-        tensors, scale = encode_dataset(initialization, self.dataset, cache, progress)
-        return replace(self, tensors=tensors, scale=scale)
+    ) -> Self:
+        return replace(self, tensors=encode_dataset(initialization, self.dataset, cache, progress))
 
     def sampler(self, initialization: Initialization, part: str) -> EpisodeSampler:
+        """Return a sampler of the `train`, `validation` or `test` part."""
+        return self.sampler_of(initialization, getattr(self.split, part))
+
+    def independent_samplers(
+        self, initialization: Initialization, most: int
+    ) -> list[EpisodeSampler]:
+        """Return up to `most` samplers of the `test` part that share no task, class or row."""
+        parts = independent_parts(self.dataset, self.split)[:most]
+        return [self.sampler_of(initialization, tasks) for tasks in parts]
+
+    def sampler_of(self, initialization: Initialization, tasks: Sequence[Rows]) -> EpisodeSampler:
         assert self.tensors is not None
-        labels = sorted_labels(self.dataset.labels)
-        tensors = replace(self.tensors, known=initialization.classes(labels) if labels else None)
-        return DatasetSampler(tensors, getattr(self.split, part))
+        labels = self.tensors.task_type.classes
+        known = initialization.classes(labels) if labels else None
+        return DatasetSampler(replace(self.tensors, known=known), tasks)
 
 
 TaskDistribution = SyntheticDistribution | DatasetDistribution
@@ -86,7 +110,7 @@ def distribution_of(data: Data, seed: int, hold_out: int | None) -> TaskDistribu
 def unseen_distribution(
     initialization: Initialization, data: Data, hold_out: int | None
 ) -> TaskDistribution:
-    """The `test` part is what training held out of this data, or all of data it never saw."""
+    """Return data whose `test` part is what training held out, or all of it if never seen."""
     if isinstance(data, str) or hold_out is not None:
         return distribution_of(data, 0, hold_out)
     training = initialization.card.training

@@ -1,6 +1,5 @@
-"""A whole data set through an encoder."""
+"""Encoding a whole data set."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +11,13 @@ from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.reading.dataset import Dataset
 from kshot.models.data.sampling.samplers import EncodedDataset
 from kshot.models.encoders.base import Encoder
-from kshot.models.encoders.columns import Columns, Scale
 from kshot.models.encoders.preprocess_only import PreprocessOnly
-from kshot.models.encoders.rows import RowEncoder
-from kshot.models.encoders.text import label_words
 from kshot.models.episodes import joined
 from kshot.models.errors import InputError
-from kshot.models.examples import Input, Label, Row, sorted_labels
 from kshot.models.progress import Progress, silent
+from kshot.models.task_types import task_type_for
 
 CHUNK = 1024
-
-
-def fitted(encoder: Encoder, inputs: Sequence[Input]) -> Encoder:
-    """The encoder for these inputs. Only rows without fixed columns need one of their own."""
-    if isinstance(encoder, RowEncoder) and encoder.columns is None:
-        rows: list[Row] = [row for row in inputs if isinstance(row, list | dict)]
-        return RowEncoder(Columns.fit(rows))
-    return encoder
-
-
-def name_texts(labels: Sequence[Label], descriptions: Mapping[str, str]) -> list[str]:
-    """What each label says of its class, or an empty text."""
-    return [descriptions.get(str(label), "").strip() or label_words(label) for label in labels]
 
 
 def encode_inputs(
@@ -44,9 +27,7 @@ def encode_inputs(
     cache: Path | None = None,
     progress: Progress = silent,
 ) -> Tensor:
-    """With a `cache` folder, a data set is encoded once for all runs."""
-    if dataset.kind != encoder.kind:
-        raise InputError(f"it holds {dataset.kind}, and {encoder.kind} is needed", dataset.name)
+    """Return the encoded rows [n, ...]. With a `cache` folder, they are kept for later runs."""
     name = f"{encoder.key}-{dataset.digest}.safetensors"
     path = cache / name if cache and not isinstance(encoder, PreprocessOnly) else None
     if path and path.exists():
@@ -73,28 +54,24 @@ def encode_dataset(
     dataset: Dataset,
     cache: Path | None = None,
     progress: Progress = silent,
-) -> tuple[EncodedDataset, Scale]:
-    """The rows as tensors, and the scale that their targets were divided by."""
-    dataset.require_answers()
-    card, device = initialization.card, initialization.device
-    if (answer := "label" if dataset.labels else "target") not in card.answers:
-        raise InputError(
-            f"it has {answer}s, and {card.name} takes {card.answers[0]}s", dataset.name
-        )
-    encoder = fitted(initialization.encoder, dataset.inputs)
+) -> EncodedDataset:
+    examples = dataset.examples()
+    card, device, answer = initialization.card, initialization.device, examples[0].answer
+    if dataset.kind != card.kind:
+        raise InputError(f"it holds {dataset.kind}, and {card.kind} is needed", dataset.name)
+    if answer not in card.answers:
+        takes = card.answers[0]
+        raise InputError(f"it has {answer}s, and {card.name} takes {takes}s", dataset.name)
+    task_type = task_type_for(answer).fit(examples, card)
+    encoder = initialization.encoder.fit(dataset.inputs)
     x = encode_inputs(encoder, dataset, device, cache, progress)
     groups = np.unique(dataset.groups, return_inverse=True)[1] if dataset.groups else None
-    if dataset.targets:
-        scale = Scale(**card.target_scale) if card.target_scale else Scale.fit(dataset.targets)
-        return EncodedDataset(
-            x, torch.tensor([*map(scale.apply, dataset.targets)]), groups=groups
-        ), scale
-    labels = sorted_labels(dataset.labels)
-    numbers = {label: number for number, label in enumerate(labels)}
+    if not (labels := task_type.classes):
+        return EncodedDataset(task_type, x, task_type.encode(examples)[:, 0], groups=groups)
     names = None
-    if card.kind == "text":
-        texts = name_texts(labels, {})
-        names = encoder.encode([text or "-" for text in texts], device)
+    if texts := encoder.label_texts(labels, {}):
+        names = encoder.encode([encoder.prepare(text or "-") for text in texts], device)
         names[[not text for text in texts]] = 0
+    numbers = {label: number for number, label in enumerate(labels)}
     y = torch.tensor([numbers[label] for label in dataset.labels])
-    return EncodedDataset(x, y, names=names, groups=groups), Scale()
+    return EncodedDataset(task_type, x, y, names=names, groups=groups)

@@ -1,7 +1,7 @@
 """Drawing few-shot episodes from encoded data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kshot.models.episodes import Episode, Support, stack_episodes, upcast
+from kshot.models.task_types.base import TaskType
 
 Rows = NDArray[np.int64]
 
@@ -24,14 +25,15 @@ class EpisodeSpec(NamedTuple):
 
 
 class EpisodeSampler(Protocol):
-    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
-        """A batch of `count` episodes."""
+    def sample(self, rng: np.random.Generator, spec: EpisodeSpec, count: int) -> Episode:
+        """Return a batch of `count` episodes."""
 
 
 @dataclass(frozen=True)
 class EncodedDataset:
     """A data set as tensors: n rows, C classes."""
 
+    task_type: TaskType
     x: Tensor
     y: Tensor
     """[n] class numbers (integers) or targets."""
@@ -49,73 +51,73 @@ class EncodedDataset:
         def part(rows: Rows) -> Support:
             y = self.y[rows, None]
             y = y if classes is None else y == torch.from_numpy(classes)
-            return Support.of(upcast(self.x[rows]), y.float(), known, names)
+            return Support.of(self.task_type, upcast(self.x[rows]), y.float(), known, names)
 
         return Episode(part(support), part(query))
 
-    def split(self, rng: np.random.Generator, rows: Rows, shape: EpisodeSpec) -> tuple[Rows, Rows]:
-        """Disjoint examples and queries, of which a quarter are queries where rows are short."""
+    def split(self, rng: np.random.Generator, rows: Rows, spec: EpisodeSpec) -> tuple[Rows, Rows]:
+        """Return disjoint examples and queries. If rows are short, a quarter become queries."""
         rows = rng.permutation(rows)
         if self.groups is not None and (apart := self.groups[rows] != self.groups[rows[0]]).any():
-            support = rows[apart][: shape.shots]
+            support = rows[apart][: spec.shots]
             query = rows[~np.isin(self.groups[rows], self.groups[support])]
-            return support, query[: shape.queries]
-        shots = max(1, min(shape.shots, len(rows) - max(1, min(shape.queries, len(rows) // 4))))
-        return rows[:shots], rows[shots : shots + shape.queries]
+            return support, query[: spec.queries]
+        shots = max(1, min(spec.shots, len(rows) - max(1, min(spec.queries, len(rows) // 4))))
+        return rows[:shots], rows[shots : shots + spec.queries]
 
-    def draw(self, rng: np.random.Generator, parts: Sequence[Rows], shape: EpisodeSpec) -> Episode:
-        """An episode from one part's rows for targets, or from one part for each class."""
-        halves = zip(*(self.split(rng, rows, shape) for rows in parts), strict=True)
+    def draw(self, rng: np.random.Generator, parts: Sequence[Rows], spec: EpisodeSpec) -> Episode:
+        """Return an episode from the rows of each class, or from one set of rows with targets."""
+        halves = zip(*(self.split(rng, rows, spec) for rows in parts), strict=True)
         support, query = (rng.permutation(np.concatenate(half)) for half in halves)
         classes = self.y.numpy()[[rows[0] for rows in parts]]
-        return self.episode(support, query, None if self.y.is_floating_point() else classes)
+        return self.episode(support, query, classes if self.task_type.has_classes else None)
 
     def by_class(self, rows: Rows) -> list[Rows]:
-        if self.y.is_floating_point():
+        if not self.task_type.has_classes:
             return [rows]
         order = rows[np.argsort(self.y.numpy()[rows], kind="stable")]
         return np.split(order, np.flatnonzero(np.diff(self.y.numpy()[order])) + 1)
 
 
 class DatasetSampler:
-    """Episodes from stored tasks. A plain labelled data set is one task with many classes."""
+    """It draws from stored tasks. A plain labelled data set is one task with many classes."""
 
     def __init__(self, data: EncodedDataset, tasks: Sequence[Rows]) -> None:
         self.data = data
         self.tasks = [data.by_class(rows) for rows in tasks]
 
-    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
+    def sample(self, rng: np.random.Generator, spec: EpisodeSpec, count: int) -> Episode:
         episodes = []
         for _ in range(count):
             parts = self.tasks[rng.integers(len(self.tasks))]
-            chosen = rng.permutation(len(parts))[: shape.ways]
-            episodes.append(self.data.draw(rng, [parts[i] for i in chosen], shape))
+            chosen = rng.permutation(len(parts))[: spec.ways]
+            episodes.append(self.data.draw(rng, [parts[i] for i in chosen], spec))
         return stack_episodes(episodes)
 
 
 @dataclass(frozen=True)
-class Mixture:
-    """Each batch from one of several sources, all equally likely."""
+class MixedSampler:
+    """It draws each batch from one of several samplers, all equally likely."""
 
-    sources: Sequence[EpisodeSampler]
+    samplers: Sequence[EpisodeSampler]
 
-    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
-        return self.sources[int(rng.integers(len(self.sources)))].sample(rng, shape, count)
+    def sample(self, rng: np.random.Generator, spec: EpisodeSpec, count: int) -> Episode:
+        return self.samplers[int(rng.integers(len(self.samplers)))].sample(rng, spec, count)
 
 
 @dataclass(frozen=True)
 class RotatedSampler:
-    """New classes from old: each class of an episode is turned by its own quarter turns.
+    """It makes new classes by rotating each class of an episode by a multiple of 90 degrees.
 
     With `distortion`, half of the classes are mirrored too, and every image gets a small
     random affine change of that strength.
     """
 
-    source: EpisodeSampler
+    sampler: EpisodeSampler
     distortion: float = 0.0
 
-    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
-        batch = self.source.sample(rng, shape, count)
+    def sample(self, rng: np.random.Generator, spec: EpisodeSpec, count: int) -> Episode:
+        batch = self.sampler.sample(rng, spec, count)
         angle = rng.integers(4, size=batch.support.classes.shape) * np.pi / 2
         mirror = rng.choice([-1, 1] if self.distortion else [1], size=angle.shape)
         cos, sin, zero = np.cos(angle), np.sin(angle), np.zeros_like(angle)
@@ -127,6 +129,6 @@ class RotatedSampler:
             images = part.x.flatten(0, 1)
             grid = F.affine_grid(affine, list(images.shape), align_corners=False)
             turned = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
-            return part._replace(x=turned.view_as(part.x))
+            return replace(part, x=turned.view_as(part.x))
 
         return Episode(turn(batch.support), turn(batch.query))

@@ -10,6 +10,10 @@ from kshot.models.errors import InputError
 
 MIN_TASKS = 5
 MIN_CLASSES = 10
+MAX_FOLDS = 5
+HELD_OUT_SHARE = 0.15
+MAX_HELD_OUT = 100
+"""At most this many tasks or classes are held out at random for each part."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Split:
 
 
 def by_task(dataset: Dataset, rows: Rows | None = None) -> list[Rows]:
-    """The rows of each task that is large enough for an episode."""
+    """Return the rows of each task that is large enough for an episode."""
     rows = np.arange(len(dataset.inputs)) if rows is None else rows
     names = np.asarray(dataset.tasks or [""] * len(dataset.inputs))[rows]
     tasks = [rows[names == name] for name in np.unique(names)]
@@ -37,7 +41,7 @@ def by_task(dataset: Dataset, rows: Rows | None = None) -> list[Rows]:
 
 
 def split_dataset(dataset: Dataset, seed: int, hold_out: int | None = None) -> Split:
-    """By the data's own train, val and test splits if they keep units whole, else at random.
+    """Follow the data's own splits if they keep units whole, or else split at random.
 
     With `hold_out`, the test units are that many from the end, sorted by split and name.
     """
@@ -59,8 +63,8 @@ def split_dataset(dataset: Dataset, seed: int, hold_out: int | None = None) -> S
     for name in ("test", "validation"):
         if name not in part.values():
             spare = [key for key in units if part[key] == "train"]
-            count = max(2 if unit == "classes" else 1, round(len(spare) * 0.15))
-            count = count if unit == "rows" else min(count, 100)
+            count = max(2 if unit == "classes" else 1, round(len(spare) * HELD_OUT_SHARE))
+            count = count if unit == "rows" else min(count, MAX_HELD_OUT)
             part |= {spare[i]: name for i in rng.permutation(len(spare))[:count]}
     parts = np.array([part[key] for key in keys])
     tasks = [by_task(dataset, np.flatnonzero(parts == n)) for n in ("train", "validation", "test")]
@@ -70,3 +74,19 @@ def split_dataset(dataset: Dataset, seed: int, hold_out: int | None = None) -> S
             dataset.name,
         )
     return Split(unit, {"seed": seed, "hold_out": hold_out}, *tasks)
+
+
+def independent_parts(dataset: Dataset, split: Split) -> list[list[Rows]]:
+    """Divide the test rows into parts that share no held-out unit. Each is a list of tasks."""
+    if split.unit == "tasks":
+        return [[task] for task in split.test]
+    rows = np.concatenate(split.test)
+    labels = np.array([str(dataset.labels[row]) if dataset.labels else "" for row in rows])
+    if split.unit == "classes":
+        units = np.unique(labels, return_inverse=True)[1]
+    else:
+        units = np.argsort(np.argsort(labels, kind="stable"))  # Folds get rows of every class.
+    for folds in range(min(MAX_FOLDS, (int(units.max()) + 1) // 2), 1, -1):
+        if all(parts := [by_task(dataset, rows[units % folds == fold]) for fold in range(folds)]):
+            return parts
+    return [split.test]

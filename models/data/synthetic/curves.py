@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from kshot.models.data.sampling.samplers import EpisodeSpec
 from kshot.models.episodes import Episode, Support
+from kshot.models.task_types.regression import REGRESSION
 
 Points = NDArray[np.float64]
 Family = Callable[[np.random.Generator, Points], Points]
-"""Draws a curve for each row of x [tasks, points], and gives its values there."""
+"""It draws a curve for each row of x [tasks, points], and returns its values there."""
 
 
 def draw(rng: np.random.Generator, x: Points, *bounds: tuple[float, float]) -> list[Points]:
@@ -20,13 +22,13 @@ def draw(rng: np.random.Generator, x: Points, *bounds: tuple[float, float]) -> l
 
 
 def sinusoid(rng: np.random.Generator, x: Points) -> Points:
-    """The MAML paper's."""
+    """This is the MAML paper's family."""
     amplitude, phase = draw(rng, x, (0.1, 5), (0, np.pi))
     return amplitude * np.sin(x - phase)
 
 
 def stretched_sinusoid(rng: np.random.Generator, x: Points) -> Points:
-    """The Meta-SGD paper's."""
+    """This is the Meta-SGD paper's family."""
     amplitude, frequency, phase = draw(rng, x, (0.1, 5), (0.8, 1.2), (0, np.pi))
     return amplitude * np.sin(frequency * x + phase)
 
@@ -47,12 +49,12 @@ class Curves:
 
     families: Sequence[Family]
 
-    def sample(self, rng: np.random.Generator, shape: EpisodeSpec, count: int) -> Episode:
-        x = rng.uniform(-5, 5, (count, shape.shots + shape.queries))
+    def sample(self, rng: np.random.Generator, spec: EpisodeSpec, count: int) -> Episode:
+        x = rng.uniform(-5, 5, (count, spec.shots + spec.queries))
         curves = np.stack([family(rng, x) for family in self.families])
         y = curves[rng.integers(len(curves), size=count), np.arange(count)]
         parts = (
-            torch.from_numpy(part[..., None]).float().tensor_split([shape.shots], 1)
+            torch.from_numpy(part[..., None]).float().tensor_split([spec.shots], 1)
             for part in (x, y)
         )
-        return Episode(*map(Support.of, *parts))
+        return Episode(*map(partial(Support.of, REGRESSION), *parts))

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from kshot.models.data.sampling.samplers import EncodedDataset, EpisodeSpec
 from kshot.models.episodes import Episode, stack_episodes
+from kshot.models.task_types.classification import CLASSIFICATION
+from kshot.models.task_types.regression import REGRESSION
 
 Matrix = NDArray[np.float64]
 ROWS = 500
@@ -60,7 +62,9 @@ class RandomTables:
             y = torch.from_numpy(
                 signal(rng, x, shape.ways).argmax(1) if form == "borders" else labels
             )
-        data = EncodedDataset(torch.from_numpy(x).float(), y)
+        data = EncodedDataset(
+            REGRESSION if form == "target" else CLASSIFICATION, torch.from_numpy(x).float(), y
+        )
         parts = [rows for rows in data.by_class(np.arange(ROWS)) if len(rows) > 1]
         return (
             data.draw(rng, parts, shape)

@@ -5,23 +5,39 @@ what tasks share and L how they differ, so a column that never mattered can't di
 The posterior of u has precision ΨᵀΛΨ + I, where Ψ = features · L and Λ is the noise's precision.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kshot.models.artifacts.card import Card
 from kshot.models.episodes import Episode, Params, Support
-from kshot.models.learners.base import Learner, Output
-from kshot.models.learners.network import NetworkLearner
+from kshot.models.learners.base import Diagnostics, Learner
+from kshot.models.learners.network import NetworkLearner, NetworkState
 from kshot.models.networks.base import Normalizer
+from kshot.models.task_types.base import Output
+from kshot.models.training.config import TrainConfig
 
 SHARED_DIRECTIONS = 8
-"""L is diagonal, but for this many directions in which features vary together."""
+"""L is diagonal, plus this many directions in which the features' weights vary together."""
+
+
+@dataclass(frozen=True)
+class BayesLinearState(NetworkState):
+    mean: Tensor
+    """[rank, N] the posterior mean of u."""
+    covariance: Tensor | None = None
+    """[rank, rank] the posterior covariance of u, for targets."""
+    logit_scale: Tensor | None = None
+    """The factor from outputs to logits, for labels."""
+    loo_outputs: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class BayesLinear(NetworkLearner):
+class BayesLinear(NetworkLearner[BayesLinearState]):
+    state_class = BayesLinearState
     adapt_batch = Learner.adapt_each  # Padding would only make each solve larger.
 
     def initial(self) -> Params:
@@ -34,17 +50,18 @@ class BayesLinear(NetworkLearner):
         }
 
     def basis(self, theta: Params, features: Tensor) -> Tensor:
+        """Return Ψ [n, rank] for `features` [n, width]."""
         scaled = F.pad(features, (0, 1), value=1) * theta["prior.log_spread"].exp()
         return torch.cat([scaled, scaled @ theta["prior.directions"]], 1)
 
     def noise(self, theta: Params) -> Tensor:
         return (2 * theta["prior.log_noise"]).exp() + 1e-6
 
-    def adapt(self, theta: Params, support: Support) -> Params:
+    def adapt(self, theta: Params, support: Support) -> BayesLinearState:
         features, statistics = self.embed(theta, support)
-        head, basis = self.start(theta, support), self.basis(theta, features).double()
-        shares = support.sample_weights()
-        weighted = basis.T * (shares * support.mask.sum() / shares.sum() / self.noise(theta))
+        head, basis = self.initial_head(theta, support), self.basis(theta, features).double()
+        weights = support.sample_weights()
+        weighted = basis.T * (weights * support.mask.sum() / weights.sum() / self.noise(theta))
         covariance = torch.linalg.inv(
             weighted @ basis + torch.eye(len(weighted), device=basis.device)
         )
@@ -53,27 +70,41 @@ class BayesLinear(NetworkLearner):
             residuals = residuals * (support.y.sum(0) > 0)
         mean = covariance @ (weighted @ residuals)
         leverage = (basis @ covariance * weighted.T).sum(1, keepdim=True)
-        held_out = support.y - (residuals - basis @ mean) / (1 - leverage).clamp(min=1e-12)
-        phi = head | statistics | {"mean": mean.to(support.y), "held_out": held_out.to(support.y)}
+        loo = (support.y - (residuals - basis @ mean) / (1 - leverage).clamp(min=1e-12)).to(weights)
+        phi = BayesLinearState(head, statistics, mean.to(weights))
         if support.regression:
-            return phi | {"covariance": covariance.to(support.y)}
-        return phi | {"temperature": theta["prior.log_temperature"].exp()}
+            return replace(phi, covariance=covariance.to(weights), loo_outputs=loo)
+        logit_scale = theta["prior.log_temperature"].exp()
+        return replace(phi, logit_scale=logit_scale, loo_outputs=loo * logit_scale)
 
-    def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
-        features = self.network(theta, x, Normalizer(statistics=phi))
+    def predict(self, theta: Params, phi: BayesLinearState, x: Tensor) -> Output:
+        features = self.network(theta, x, Normalizer(statistics=phi.statistics))
         basis = self.basis(theta, features)
-        values = self.outputs(phi, features) + basis @ phi["mean"]
-        if "temperature" in phi:
-            return Output(values * phi["temperature"])
-        doubt = (basis @ phi["covariance"] * basis).sum(1).clamp(min=0)
-        return Output(values, (doubt + self.noise(theta)).sqrt())
+        values = self.outputs(phi.weights, features) + basis @ phi.mean
+        if phi.covariance is None:
+            return Output(values * cast(Tensor, phi.logit_scale))
+        variance = (basis @ phi.covariance * basis).sum(1).clamp(min=0)
+        return Output(values, (variance + self.noise(theta)).sqrt())
+
+    def diagnostics(self, phi: BayesLinearState) -> Diagnostics:
+        return Diagnostics(phi.loo_outputs)
+
+    def compact(self, phi: BayesLinearState) -> BayesLinearState:
+        return replace(phi, loo_outputs=None)
 
     def unadapted(self, theta: Params, support: Support, x: Tensor) -> Tensor:
-        phi = self.start(theta, support) | self.embed(theta, support)[1]
-        return super().predict(theta, phi, x).values
+        features = self.network(theta, x, Normalizer(statistics=self.statistics(theta, support)))
+        return self.outputs(self.initial_head(theta, support), features)
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
-        """The queries' negative log-likelihood."""
+        """Return the queries' negative log-likelihood."""
         query = episode.query
         values, stddev, _ = self.predict(theta, self.adapt(theta, episode.support), query.x)
         return query.loss(values) if stddev is None else query.gaussian_nll(values, stddev)
+
+    def default_config(self, card: Card) -> TrainConfig:
+        shots = [3, 5, 10, 20] if card.answers == ["target"] else [1, 3, 5, 10]
+        config = TrainConfig(2000, 8, [5], shots, queries=60, rate=0.01, scored_tasks=400)
+        # A linear prior hardly overfits, so picking among many noisy validations would only hurt.
+        linear = card.network["name"] == "linear"
+        return replace(config, steps=1500, validations=2) if linear else config

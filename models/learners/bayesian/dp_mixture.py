@@ -15,22 +15,25 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.lr_scheduler import ConstantLR, LRScheduler
 
-from kshot.models.episodes import Episode, Params
+from kshot.models.episodes import Episode, Params, detached
 from kshot.models.learners.base import Learner
 from kshot.models.learners.bayesian.mixture import Mixture, component
 
-ENOUGH_EVIDENCE = -math.log(1e-12)
-"""Against the odds zeta."""
+EVIDENCE_THRESHOLD = -math.log(1e-12)
+"""This is -log(zeta), the evidence that a new component needs."""
 COOL_DOWN = 500
 """For this many steps a new component takes every task, and none is added."""
 WINDOW = 5
+"""The prior counts the tasks of about this many recent steps."""
 PRIOR_WEIGHT = 5
 RECORD_TASKS = 500
+"""A component's record averages over about this many tasks."""
 MIN_SHARE = 0.2
+"""A component with less than this share of the busiest one's tasks is idle."""
 
 
-def surprise(state: Params, chosen: Tensor, losses: Tensor) -> Tensor:
-    """[tasks, chosen] the log odds that a loss is from one deviation above the record."""
+def log_likelihood_ratio(state: Params, chosen: Tensor, losses: Tensor) -> Tensor:
+    """Return the log odds [tasks, chosen] that losses lie one deviation above the record."""
     mean, square = state["mean"][chosen], state["square"][chosen]
     deviations = (log_of(losses) - mean) / (square - mean**2).clamp(min=0.01).sqrt()
     return deviations.clamp(-3, 3) - 0.5
@@ -42,7 +45,7 @@ def log_of(losses: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class DirichletMixture(Mixture):
-    """`components` is the most there can be. `theta` also holds the stream's state."""
+    """`components` is the largest possible number. `theta` also holds the stream's state."""
 
     components: int = 8
 
@@ -64,46 +67,48 @@ class DirichletMixture(Mixture):
         return range(int(theta["stream.used"].detach()))
 
     def optimizer(self, theta: Params, rate: float, steps: int) -> LRScheduler:
-        """A stream has no end to slow down for."""
+        """The rate stays constant, since a stream has no end."""
         return ConstantLR(super().optimizer(theta, rate, steps).optimizer, 1)
 
     def batch_loss(self, theta: Params, batch: Episode) -> Tensor:
-        """It also moves the stream's state on."""
+        """Return the loss, and update the stream's state in place."""
         state = {name[7:]: w.data for name, w in theta.items() if name.startswith("stream.")}
-        fixed = {name: weight.detach() for name, weight in theta.items()}
+        fixed = detached(theta)
         gamma = self.assign(fixed, state, batch)
         joined = (gamma.sum(0) >= MIN_SHARE * gamma.sum(0).max()).nonzero()[:, 0]
         thetas, gamma = [component(theta, index) for index in joined.tolist()], gamma[:, joined]
-        losses = self.over(lambda task: self.losses(thetas, task), batch)
+        losses = self.map_tasks(lambda task: self.losses(thetas, task), batch)
         if state["cool_down"] > 0:
             state["cool_down"] -= 1
         elif state["used"] < self.components:
-            state["evidence"].add_((gamma * surprise(state, joined, losses)).sum()).clamp_(min=0)
-        if state["evidence"] > ENOUGH_EVIDENCE / 4:
-            if state["evidence"] > ENOUGH_EVIDENCE:
-                self.move_on(fixed, state, batch)
+            state["evidence"].add_(
+                (gamma * log_likelihood_ratio(state, joined, losses)).sum()
+            ).clamp_(min=0)
+        if state["evidence"] > EVIDENCE_THRESHOLD / 4:
+            if state["evidence"] > EVIDENCE_THRESHOLD:
+                self.switch_component(fixed, state, batch)
             return theta["stream.evidence"] * 0  # No component learns from what may not be its own.
         for name, values in (("mean", log_of(losses)), ("square", log_of(losses) ** 2)):
             state[name][joined] += (gamma * (values - state[name][joined])).sum(0) / RECORD_TASKS
         return (gamma * losses).sum(1).mean()
 
     def assign(self, theta: Params, state: Params, batch: Episode) -> Tensor:
-        """[tasks, used] responsibilities under the prior of recent ones."""
-        used, lately = int(state["used"]), state["joined"]
+        """Return responsibilities [tasks, used], with those of recent tasks as the prior."""
+        used, recent = int(state["used"]), state["joined"]
         if state["cool_down"] > 0 or used == 1:
-            gamma = F.pad(lately.new_ones(len(batch.support.y), 1), (used - 1, 0))
+            gamma = F.pad(recent.new_ones(len(batch.support.y), 1), (used - 1, 0))
         else:
-            evidence = self.over(lambda task: self.adapt(theta, task.support)["evidence"], batch)
-            gamma = (evidence + PRIOR_WEIGHT * (lately[:used] + 1e-3).log()).softmax(1)
-        lately[:used].lerp_(gamma.mean(0), 1 / WINDOW)
+            evidence = self.map_tasks(lambda task: self.adapt(theta, task.support).evidence, batch)
+            gamma = (evidence + PRIOR_WEIGHT * (recent[:used] + 1e-3).log()).softmax(1)
+        recent[:used].lerp_(gamma.mean(0), 1 / WINDOW)
         return gamma
 
-    def move_on(self, theta: Params, state: Params, batch: Episode) -> None:
-        """Back to an idle component whose record the batch fits, or else to a new one."""
+    def switch_component(self, theta: Params, state: Params, batch: Episode) -> None:
+        """Switch to an idle component whose record the batch fits, or else to a new one."""
         used = torch.arange(int(state["used"]), device=batch.support.y.device)
-        losses = self.over(lambda task: self.losses(self.thetas(theta), task), batch)
+        losses = self.map_tasks(lambda task: self.losses(self.thetas(theta), task), batch)
         idle = state["joined"][used] < MIN_SHARE * state["joined"].max()
-        fits = idle & (surprise(state, used, losses).mean(0) < 0)
+        fits = idle & (log_likelihood_ratio(state, used, losses).mean(0) < 0)
         fits &= losses.mean(0) < losses.mean(0)[~idle].min()
         if fits.any():
             state["joined"][used] = fits / fits.sum()

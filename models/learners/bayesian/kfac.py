@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.func import vjp, vmap
 
 from kshot.models.episodes import Params, Support
+from kshot.models.learners.network import NetworkState
 from kshot.models.networks.base import Normalizer
 
 
@@ -24,7 +25,7 @@ class Factors(NamedTuple):
 
 
 class LayerRecorder(Normalizer):
-    """Keeps what enters each layer, and shifts what leaves it, to take gradients by."""
+    """It records each layer's input, and adds a shift to its output to differentiate by."""
 
     def __init__(self, statistics: Params, shifts: Params) -> None:
         super().__init__(statistics=statistics)
@@ -38,7 +39,7 @@ class LayerRecorder(Normalizer):
 
 
 def patches(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """[n, positions, fan-in], in the order of the layer's flattened weight and bias."""
+    """Return [n, positions, fan-in], in the order of the layer's flattened weight and bias."""
     if inputs.dim() == 2:
         return F.pad(inputs, (0, 1), value=1)[:, None]
     unfolded = F.unfold(inputs, 3, padding=1, stride=-(-inputs.shape[-1] // outputs.shape[-1]))
@@ -46,12 +47,12 @@ def patches(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 
 def factors(
-    forward: Callable[[LayerRecorder], Tensor], phi: Params, part: Support
+    forward: Callable[[LayerRecorder], Tensor], phi: NetworkState, part: Support
 ) -> dict[str, Factors]:
-    """For each watched layer that has a weight in `phi`. `forward` gives the outputs on `part`."""
-    first = LayerRecorder(phi, {})
+    """Return the factors of each adapted layer. `forward` gives the outputs on `part`."""
+    first = LayerRecorder(phi.statistics, {})
     values = forward(first)
-    zeros = {layer: zero for layer, zero in first.zeros.items() if f"{layer}.weight" in phi}
+    zeros = {layer: zero for layer, zero in first.zeros.items() if f"{layer}.weight" in phi.weights}
     if part.regression:
         roots = torch.ones_like(values)[None]
     else:  # Their outer products add up to diag(p) - ppᵀ, so no label has to be drawn.
@@ -59,7 +60,7 @@ def factors(
         roots = (log_p.T[..., None] / 2).exp() * (
             torch.eye(len(log_p.T), device=log_p.device)[:, None] - log_p.exp()
         )
-    pull_back = vjp(lambda shifts: forward(LayerRecorder(phi, shifts)), zeros)[1]
+    pull_back = vjp(lambda shifts: forward(LayerRecorder(phi.statistics, shifts)), zeros)[1]
     found = {}
     for layer, gradients in vmap(pull_back)(roots * part.mask[:, None])[0].items():
         a = patches(first.inputs[layer], zeros[layer]) * part.mask[:, None, None]
@@ -71,7 +72,7 @@ def factors(
 
 
 def conditioned(factor: Tensor) -> Tensor:
-    """LAPACK can fail on the many exact zeros that dead units leave in single precision."""
+    """Add jitter in float64, as LAPACK can fail on the exact zeros that dead units leave."""
     return factor.double() + 1e-12 * torch.eye(len(factor), device=factor.device)
 
 
@@ -81,7 +82,7 @@ def decompose(factor: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def log_determinant(layer: Factors, precision: float) -> Tensor:
-    """Of n · A ⊗ G + precision · I. Only eigenvalues have stable gradients."""
+    """Return log det(n · A ⊗ G + precision · I) from eigenvalues, whose gradients are stable."""
     inputs, gradients = (
         torch.linalg.eigvalsh(conditioned(factor)).clamp(min=0) for factor in layer
     )
@@ -89,7 +90,7 @@ def log_determinant(layer: Factors, precision: float) -> Tensor:
 
 
 def sample(left: Tensor, right: Tensor, precisions: Tensor, noise: Tensor) -> Tensor:
-    """From standard normal `noise` [..., fan-out, fan-in] to offsets with covariance Ĥ⁻¹.
+    """Turn standard normal `noise` [..., fan-out, fan-in] into offsets with covariance Ĥ⁻¹.
 
     `left` and `right` are G's and A's eigenvectors, and `precisions` Ĥ's eigenvalues. This is
     the symmetric root, so a draw doesn't depend on the basis chosen for equal eigenvalues.

@@ -13,20 +13,39 @@ import torch
 from torch import Tensor
 from torch.func import jvp, vmap
 
-from kshot.models.episodes import Episode, Params, Support
-from kshot.models.learners.base import Learner, Output
+from kshot.models.episodes import Episode, Params, Support, detached
+from kshot.models.learners.base import Learner
 from kshot.models.learners.bayesian import kfac
 from kshot.models.learners.gradient.maml import MAML
+from kshot.models.learners.network import NetworkState
 from kshot.models.networks.base import Normalizer
+from kshot.models.task_types.base import Output
 
 ETA = 1e-6
 TAU = 1e-3
+"""The prior precision inside the objective's log determinant."""
 SAMPLES = 48
+POSTERIOR_GAIN = 10
+"""The posterior's settings are stored divided by this, which makes them learn faster."""
+
+
+@dataclass(frozen=True)
+class LaplaceState(NetworkState):
+    """Each dictionary has an entry for every adapted layer."""
+
+    left: Params
+    """[fan-out, fan-out] the eigenvectors of G."""
+    right: Params
+    """[fan-in, fan-in] the eigenvectors of A."""
+    precisions: Params
+    """[fan-out, fan-in] the eigenvalues of Ĥ."""
+    variance: Tensor | None = None
+    """The variance of the noise, for targets."""
 
 
 @lru_cache(32)
 def fixed_noise(layer: str, shape: tuple[int, ...]) -> np.ndarray:
-    """The same draws for every task and query, so that an answer never changes."""
+    """Return the same draws [SAMPLES, *shape] every time, so that an answer never changes."""
     return np.random.default_rng(zlib.crc32(layer.encode())).standard_normal(
         (SAMPLES, *shape), np.float32
     )
@@ -34,10 +53,11 @@ def fixed_noise(layer: str, shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class LLAMA(MAML):
+    state_class = LaplaceState
     adapt_batch = Learner.adapt_each  # Padding a head would change its draws.
 
     def initial(self) -> Params:
-        """With the posterior's own settings: each layer's prior precision, and the noise."""
+        """`theta` also holds each layer's prior precision, and the model of the noise."""
         theta = super().initial()
         layers = [name.removesuffix(".weight") for name in theta if name.endswith(".weight")]
         priors = {f"posterior.{layer}": torch.tensor(0.5) for layer in layers}
@@ -50,72 +70,64 @@ class LLAMA(MAML):
         features = self.network(weights, x, normalize)
         return normalize.watch("head", features, self.outputs(weights, features))
 
-    def factors(self, theta: Params, phi: Params, part: Support) -> dict[str, kfac.Factors]:
-        return kfac.factors(partial(self.forward, theta | phi, part.x), phi, part)
+    def factors(self, theta: Params, phi: NetworkState, part: Support) -> dict[str, kfac.Factors]:
+        return kfac.factors(partial(self.forward, theta | phi.weights, part.x), phi, part)
 
-    def adapt(self, theta: Params, support: Support) -> Params:
+    def adapt(self, theta: Params, support: Support) -> LaplaceState:
         return self.with_posterior(theta, super().adapt(theta, support), support)
 
-    def with_posterior(self, theta: Params, phi: Params, support: Support) -> Params:
-        """Gradients reach only the posterior's settings, which are scaled to learn quickly."""
-        weights, phi = ({name: w.detach() for name, w in part.items()} for part in (theta, phi))
-        found, variance = {}, torch.ones((), device=support.y.device)
+    def with_posterior(self, theta: Params, phi: NetworkState, support: Support) -> LaplaceState:
+        """Add the Laplace posterior. Gradients reach only its own settings in `theta`."""
+        fixed, phi = detached(theta), NetworkState(detached(phi.weights), detached(phi.statistics))
+        variance = None
         if support.regression:
-            misfit = support.loss(super().predict(weights, phi, support.x).values)
+            misfit = support.loss(super().predict(fixed, phi, support.x).values)
             size = support.loss(torch.zeros_like(support.y))
-            signs = torch.stack([torch.ones_like(size), misfit, size])
-            found["variance"] = variance = (10 * theta["posterior.noise"]).exp() @ signs
-        for layer, factors in self.factors(weights, phi, support).items():
+            features = torch.stack([torch.ones_like(size), misfit, size])
+            variance = (POSTERIOR_GAIN * theta["posterior.noise"]).exp() @ features
+        state = LaplaceState(phi.weights, phi.statistics, {}, {}, {}, variance)
+        for layer, factors in self.factors(fixed, phi, support).items():
             (inputs, right), (gradients, left) = map(kfac.decompose, factors)
-            prior = (10 * theta[f"posterior.{layer}"]).exp()
-            precisions = torch.outer(gradients, inputs) / variance + prior
-            found |= {
-                f"{layer}.left": left,
-                f"{layer}.right": right,
-                f"{layer}.precisions": precisions,
-            }
-        return phi | found
+            fisher = torch.outer(gradients, inputs) / (1 if variance is None else variance)
+            state.left[layer], state.right[layer] = left, right
+            state.precisions[layer] = fisher + (POSTERIOR_GAIN * theta[f"posterior.{layer}"]).exp()
+        return state
 
-    def offsets(self, phi: Params) -> Params:
-        """[SAMPLES, ...] draws of each adapted weight's distance from `phi`."""
+    def offsets(self, phi: LaplaceState) -> Params:
+        """Return draws [SAMPLES, ...] of each adapted weight's distance from its mean."""
         offsets = {}
-        for layer in (name.removesuffix(".left") for name in phi if name.endswith(".left")):
-            left, right, precisions, weight = (
-                phi[f"{layer}.{part}"] for part in ("left", "right", "precisions", "weight")
-            )
-            noise = torch.from_numpy(fixed_noise(layer, precisions.shape)).to(
-                weight.device, weight.dtype
-            )
-            drawn = kfac.sample(left, right, precisions, noise)
+        for layer, precisions in phi.precisions.items():
+            weight = phi.weights[f"{layer}.weight"]
+            noise = torch.from_numpy(fixed_noise(layer, precisions.shape))
+            noise = noise.to(weight.device, weight.dtype)
+            drawn = kfac.sample(phi.left[layer], phi.right[layer], precisions, noise)
             if weight.dim() == 2:
                 drawn, offsets[f"{layer}.bias"] = drawn[..., :-1], drawn[..., -1]
             offsets[f"{layer}.weight"] = drawn.reshape(SAMPLES, *weight.shape)
         return offsets
 
-    def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
+    def predict(self, theta: Params, phi: NetworkState, x: Tensor) -> Output:
         """The draws go through the network as linearised at `phi`, which is what Ĥ describes."""
-        weights, offsets = theta | phi, self.offsets(phi)
-        if not offsets:  # Not adapted, so there is no posterior.
+        if not isinstance(phi, LaplaceState):
             return super().predict(theta, phi, x)
+        weights, offsets = theta | phi.weights, self.offsets(phi)
 
         def forward(moved: Params) -> Tensor:
-            return self.forward(weights | moved, x, Normalizer(statistics=phi))
+            return self.forward(weights | moved, x, Normalizer(statistics=phi.statistics))
 
-        mean = {name: phi[name] for name in offsets}
+        mean = {name: weights[name] for name in offsets}
         values, changes = vmap(lambda offset: jvp(forward, (mean,), (offset,)))(offsets)[:2]
-        if "variance" in phi:
-            return Output(values[0], (changes.square().mean(0)[:, 0] + phi["variance"]).sqrt())
+        if phi.variance is not None:
+            return Output(values[0], (changes.square().mean(0)[:, 0] + phi.variance).sqrt())
         return Output(torch.cat([values + changes, values - changes]).log_softmax(2).logsumexp(0))
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
-        """The objective, and the queries' likelihood under the posterior, which tunes that."""
+        """Return the objective, plus the queries' loss under the posterior, which tunes that."""
         support, query = episode
         phi = super().adapt(theta, support)
         loss = query.loss(super().predict(theta, phi, query.x).values)
         for layer in self.factors(theta, phi, query).values():
             loss = loss + ETA * kfac.log_determinant(layer, TAU)
-        fixed = {name: weight.detach() for name, weight in theta.items()}
-        values, stddev, _ = self.predict(fixed, self.with_posterior(theta, phi, support), query.x)
-        if stddev is None:
-            return loss + query.loss(values)
-        return loss + query.gaussian_nll(values, stddev)
+        posterior = self.with_posterior(theta, phi, support)
+        values, stddev, _ = self.predict(detached(theta), posterior, query.x)
+        return loss + (query.loss(values) if stddev is None else query.gaussian_nll(values, stddev))

@@ -7,19 +7,30 @@ their mean, at the strength that scores best, which may be none.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kshot.models.artifacts.card import Card
+from kshot.models.data.sampling.augmentation import BlurredSampler
+from kshot.models.data.sampling.samplers import EpisodeSampler
+from kshot.models.encoders import build_encoder
+from kshot.models.encoders.preprocess_only import PreprocessOnly
 from kshot.models.episodes import Episode, Params, Support, joined
-from kshot.models.learners.base import Learner, Output
+from kshot.models.errors import KshotError
+from kshot.models.examples import Answer, Json
+from kshot.models.learners.base import Diagnostics, Learner
 from kshot.models.learners.deep.adapters import DOWN, UP, Adapters
 from kshot.models.learners.deep.tuner import Tuner
 from kshot.models.learners.kernel.kernel_ridge import KernelRidge
+from kshot.models.learners.kernel.kernels import build_kernel
 from kshot.models.learners.kernel.temperature import normalize_logits, refitted
 from kshot.models.progress import Progress, silent
+from kshot.models.task_types.base import Output
+from kshot.models.training.config import TrainConfig
+from kshot.models.training.options import TrainOptions
 
 FOLDS = 3
 STRENGTHS = (0.5, 1.0, 1.75, 3.0)
@@ -57,18 +68,22 @@ def with_names(support: Support) -> Support:
     if not named.any():
         return support
     classes = torch.eye(len(named), device=named.device)[named]
-    return Support.of(joined([support.x, support.names[named]]), torch.cat([support.y, classes]))
+    return Support.of(
+        support.task_type,
+        joined([support.x, support.names[named]]),
+        torch.cat([support.y, classes]),
+    )
 
 
 def encoded(support: Support, views: Tensor) -> Support:
     """`support` as the head takes it, given the `views` of its rows `with_names`."""
     names = views.new_zeros(support.y.shape[1], *views.shape[1:])
     names[has_name(support)] = views[len(support.y) :]
-    return support._replace(x=views[: len(support.y)], names=names)
+    return replace(support, x=views[: len(support.y)], names=names)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deep(Learner):
+class Deep(Learner[Params]):
     """`theta` holds the head's weights too, which are inherited and not trained here."""
 
     network: Adapters
@@ -77,6 +92,9 @@ class Deep(Learner):
     step_size: float
     progress: Progress = silent
 
+    state_class = dict
+    answers = ("label",)
+    needs_base = True
     slow = True
 
     @property
@@ -89,7 +107,7 @@ class Deep(Learner):
     def inherit(self, fresh: Params, earlier: Params) -> Params:
         return self.head.inherit(fresh, earlier)
 
-    def reporting(self, progress: Progress) -> Learner:
+    def reporting(self, progress: Progress) -> Self:
         return replace(self, progress=progress)
 
     def tuned(self, theta: Params, support: Support, run: int = 0) -> Params:
@@ -101,7 +119,8 @@ class Deep(Learner):
         copies = min(lower.copies, 1 + self.steps * size // len(examples.y))
         tokens = torch.cat([lower.tokens(examples.x, rng) for _ in range(copies)])
         tuner = replace(self.tuner, minibatch=size, progress=progress)
-        return tuner.adapt(theta, Support.of(tokens, examples.y.repeat(copies, 1)))
+        repeated = Support.of(support.task_type, tokens, examples.y.repeat(copies, 1))
+        return tuner.adapt(theta, repeated).weights
 
     def views(self, raw: Tensor, adapters: Sequence[Params]) -> list[Tensor]:
         """[n, views, width] under each of the `adapters`."""
@@ -158,6 +177,9 @@ class Deep(Learner):
             "border": frozen["border"] + fringe(best) - fringe(before),
         }
 
+    def diagnostics(self, phi: Params) -> Diagnostics:
+        return self.head.diagnostics(phi)._replace(strength=phi["strength"])
+
     def compact(self, phi: Params) -> Params:
         return self.head.compact(phi)
 
@@ -186,3 +208,46 @@ class Deep(Learner):
         scores = normalize_logits(self.head.scores(fixed, phi, views[: len(query.y)]))
         heat = refitted(phi["temperature"], scores, query.y).detach()
         return query.loss(scores * heat) / query.y.shape[1]
+
+    def episode_sampler(self, samplers: Sequence[EpisodeSampler]) -> EpisodeSampler:
+        sampler = super().episode_sampler(samplers)
+        return BlurredSampler(sampler) if self.network.encoder.kind == "image" else sampler
+
+    def default_config(self, card: Card) -> TrainConfig:
+        config = TrainConfig(200, 1, [5, 8], [2, 3, 5], 4, 0.003, validations=2, scored_tasks=16)
+        if card.kind == "text":  # At the higher rate, the adapters fit only the training domains.
+            return replace(config, ways=[20, 30], shots=[5], queries=8, rate=0.001)
+        return config
+
+    @classmethod
+    def default_settings(cls, answer: Answer, chosen: Json, earlier: Json) -> Json:
+        return {"steps": 10, "step_size": 0.04}
+
+    @classmethod
+    def can_start_from(cls, other: type[Learner[Any]]) -> bool:
+        return True  # `derive_card` says why if it can't.
+
+    @classmethod
+    def derive_card(cls, base: Card, options: TrainOptions) -> Card:
+        """Keep the base's head, and put adapters in the upper layers of its or another encoder."""
+        if base.network["name"] == "adapters":
+            return super().derive_card(base, options)
+        if base.network["name"] != "views" or options.network:
+            raise KshotError("deep builds on text, image or another kernel-ridge over an encoder")
+        encoder: Any = build_encoder(base.encoder)
+        if options.encoder:
+            encoder = type(encoder).from_pretrained(options.encoder)
+        if not (layers := len((model := encoder.load(torch.device("cpu"))).layers)):
+            raise KshotError("adapters go into encoders of the BERT, MPNet and DINOv2 families")
+        shape = [len(encoder.views), model.width]
+        network = {"name": "adapters", "shape": shape, "kernel": base.network | {"shape": shape}}
+        sizes = {"layers": min(4, layers // 2), "sharpness": 15 if base.kind == "text" else 25}
+        spec = PreprocessOnly(encoder).spec
+        return replace(base, answers=["label"], encoder=spec, network={**network, **sizes})
+
+    @classmethod
+    def from_card(cls, card: Card) -> Self:
+        settings = {key: value for key, value in card.network.items() if key != "name"}
+        head = KernelRidge(kernel=build_kernel(settings.pop("kernel")))
+        encoder: Any = build_encoder(card.encoder | {"deferred": False})
+        return cls(network=Adapters(encoder, **settings), head=head, **card.learner_settings)

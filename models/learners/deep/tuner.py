@@ -26,8 +26,8 @@ class Tuner(MetaSGD, ProtoMAML):
         }
 
     @torch.no_grad()
-    def start(self, theta: Params, support: Support) -> Params:
-        return super().start(theta, support)
+    def initial_head(self, theta: Params, support: Support) -> Params:
+        return super().initial_head(theta, support)
 
     def gradient(self, theta: Params, phi: Params, support: Support, step: int) -> Params:
         self.progress("tuning", step, self.steps)

@@ -1,4 +1,4 @@
-"""First-order MAML: the inner gradients count as constants, leaving grad L_Q(phi)."""
+"""First-order MAML: inner gradients are constants, so the meta-gradient is grad L_Q(phi)."""
 
 from dataclasses import dataclass
 

@@ -12,7 +12,7 @@ from kshot.models.learners.network import HEAD
 @dataclass(frozen=True, kw_only=True)
 class MetaSGD(MAML):
     def initial(self) -> Params:
-        """One alpha for each weight. The classes of the head share theirs."""
+        """Each weight has its own alpha, except that the head's classes share theirs."""
         theta = super().initial()
         return theta | {
             f"alpha.{name}": torch.full_like(weight[:1] if name in HEAD else weight, self.step_size)

@@ -11,5 +11,5 @@ from kshot.models.learners.gradient.maml import MAML
 @dataclass(frozen=True, kw_only=True)
 class Pooled(MAML):
     def loss(self, theta: Params, episode: Episode) -> Tensor:
-        """Ordinary supervised learning: no adaptation happens in training."""
-        return self.support_loss(theta | self.start(theta, episode.query), episode.query)
+        """This is ordinary supervised learning, so no adaptation happens in training."""
+        return self.support_loss(theta | self.initial_head(theta, episode.query), episode.query)

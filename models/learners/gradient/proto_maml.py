@@ -9,10 +9,12 @@ from kshot.models.learners.metric.protonet import prototype_head
 
 @dataclass(frozen=True, kw_only=True)
 class ProtoMAML(MAML):
+    answers = ("label",)
+
     def initial(self) -> Params:
         return self.network.initial()
 
-    def start(self, theta: Params, support: Support) -> Params:
+    def initial_head(self, theta: Params, support: Support) -> Params:
         return self.head(*prototype_head(self.embed(theta, support)[0], support), support)
 
     def starts_symmetric(self, support: Support) -> bool:

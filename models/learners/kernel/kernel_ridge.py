@@ -5,19 +5,30 @@ names off the support set. The same solve gives every example's held-out answer,
 `confidence` calibrates the task.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kshot.models.artifacts.card import Card
+from kshot.models.data.sampling.augmentation import AugmentedSampler
+from kshot.models.data.sampling.samplers import EncodedDataset, EpisodeSampler, Rows
+from kshot.models.encoders.base import Encoder
 from kshot.models.episodes import Episode, Params, Support
-from kshot.models.learners.base import Learner, Output
+from kshot.models.errors import KshotError
+from kshot.models.examples import Json
+from kshot.models.learners.base import Diagnostics, Learner
 from kshot.models.learners.kernel import confidence
 from kshot.models.learners.kernel.base import TRAITS, HyperNetwork, Kernel, evidence, sampled_rows
 from kshot.models.learners.kernel.confidence import squares
-from kshot.models.learners.kernel.metric import mapped
+from kshot.models.learners.kernel.kernels import build_kernel
+from kshot.models.learners.kernel.metric import fit_metric, mapped
 from kshot.models.learners.kernel.temperature import normalize_logits
+from kshot.models.task_types.base import Output
+from kshot.models.training.config import TrainConfig
 
 RIDGE = HyperNetwork(
     "ridge", TRAITS, ["noise", "evidence", "curve", "sharpness", "offset", "balance", "fisher"]
@@ -49,8 +60,12 @@ def discriminant(fits: Tensor, strength: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class KernelRidge(Learner):
+class KernelRidge(Learner[Params]):
     kernel: Kernel
+
+    state_class = dict
+    family = "kernel"
+    general = True
 
     def initial(self) -> Params:
         return self.kernel.initial() | RIDGE.initial() | NAMES.initial() | confidence.initial()
@@ -63,9 +78,9 @@ class KernelRidge(Learner):
         y, count = support.y, len(support.y)
         if support.regression:
             level, spread = y.mean(), y.std(correction=0).clamp(min=1e-6)
-            support = support._replace(y=(y := (y - level) / spread))
+            support = replace(support, y=(y := (y - level) / spread))
         plain = support.x
-        support = support._replace(x=mapped(theta, plain), names=mapped(theta, support.names))
+        support = replace(support, x=mapped(theta, plain), names=mapped(theta, support.names))
         phi = self.kernel.fit(theta, support)
         dials = RIDGE(theta, phi["traits"])
         phi["curve"], phi["sharpness"] = (
@@ -134,10 +149,13 @@ class KernelRidge(Learner):
         pull = names * (trust * dials["pull"].exp() / 2 / support.y.sum(0).sqrt())[:, None]
         return names, dials["noise"].exp() / (trust + 1e-6) + 1e-3, pull
 
+    def diagnostics(self, phi: Params) -> Diagnostics:
+        return Diagnostics(phi["held_out"] * phi.get("temperature", 1))
+
     def compact(self, phi: Params) -> Params:
         """Embeddings have 16 bits anyway, but targets can have a ridge too small for that."""
         small = BULKY if "mix" in phi and "level" not in phi else ()
-        kept = phi.keys() - {"traits", "familiar"}
+        kept = phi.keys() - {"traits", "familiar", "held_out"}
         return {name: phi[name].half() if name in small else phi[name] for name in kept}
 
     def scores(self, theta: Params, phi: Params, x: Tensor) -> Tensor:
@@ -180,3 +198,30 @@ class KernelRidge(Learner):
         loss = loss / query.y.any(0).sum()
         plain = self.kernel.plain(phi, query.x)
         return loss + confidence.novelty_loss(phi, plain, scores.detach(), belongs)
+
+    def fit_domain(self, data: EncodedDataset, tasks: Sequence[Rows]) -> Params:
+        if data.x.dim() != 3 or not data.task_type.has_classes:
+            return {}
+        return fit_metric(data.x, [rows for task in tasks for rows in data.by_class(task)])
+
+    def episode_sampler(self, samplers: Sequence[EpisodeSampler]) -> EpisodeSampler:
+        return AugmentedSampler(samplers)
+
+    def default_config(self, card: Card) -> TrainConfig:
+        rows = card.network["name"] == "table"
+        ways = [2, 2, 3, 4, 6, 10] if rows else [2, 3, 5, 10, 20, 40, 80]
+        shots = [1, 2, 3, 5, 10, 20, 40] if rows else [1, 1, 2, 3, 5, 5, 10, 30]
+        steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
+        return TrainConfig(steps, 4, ways, shots, 20, rate, validations=5, batched=False)
+
+    @classmethod
+    def network_spec(cls, encoder: Encoder, shape: Sequence[int], network: str | None) -> Json:
+        if network:
+            raise KshotError("kernel-ridge brings its own kernel in place of a `network`")
+        if len(shape) == 1:
+            return {"name": "table"}
+        return {"name": "views", "shape": list(shape), "floor": 0.8 * (encoder.kind == "text")}
+
+    @classmethod
+    def from_card(cls, card: Card) -> Self:
+        return cls(kernel=build_kernel(card.network))

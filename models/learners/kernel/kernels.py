@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kshot.models.artifacts.card import Json
+from kshot.models.examples import Json
 from kshot.models.learners.kernel.base import Kernel
 from kshot.models.learners.kernel.table import TableKernel
 from kshot.models.learners.kernel.views import ViewKernel

@@ -1,0 +1,62 @@
+"""Table rows, which travel as `features`."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+from kshot.models.errors import InputError
+from kshot.models.examples import Input, Json, Row, check_number, check_text
+from kshot.models.modalities.base import Modality
+
+if TYPE_CHECKING:
+    from kshot.models.encoders.base import Encoder
+    from kshot.models.training.options import TrainOptions
+
+MAX_CELL_LENGTH = 10_000
+CELL_SCHEMA = {"type": ["number", "string", "boolean", "null"]}
+
+
+class TableRow(Modality):
+    name = "features"
+    schema: ClassVar[Json] = {
+        "anyOf": [
+            {"type": "array", "items": CELL_SCHEMA},
+            {"type": "object", "additionalProperties": CELL_SCHEMA},
+        ]
+    }
+    value_types = (list, dict)
+    default_initialization = "tabular"
+    default_learner = "maml"
+
+    def from_json(self, value: Any) -> Row:
+        if not isinstance(value, list | dict) or not value:
+            raise InputError("must be a list or an object, with at least one value")
+        row = value.copy()
+        for key, cell in value.items() if isinstance(value, dict) else enumerate(value):
+            try:
+                spelled = check_text(f"{key}{cell}")
+                if isinstance(cell, list | dict) or len(spelled) > MAX_CELL_LENGTH:
+                    raise InputError("must be a number, a short string, a boolean or null")
+                if type(cell) in (int, float):
+                    check_number(cell)
+                    row[key] = float(cell)
+            except InputError as error:
+                raise error.within(key[:64] if isinstance(key, str) else f"[{key}]") from None
+        return row
+
+    def from_bytes(self, content: bytes) -> Row:
+        return cast(Row, json.loads(content))
+
+    def encoder_classes(self) -> "Sequence[type[Encoder]]":
+        from kshot.models.encoders.rows import RowEncoder
+
+        return [RowEncoder]
+
+    def create_encoder(
+        self, inputs: Sequence[Input], options: "TrainOptions", general: bool
+    ) -> "Encoder":
+        """A general initialization lets each task bring its own columns."""
+        from kshot.models.encoders.columns import Columns
+        from kshot.models.encoders.rows import RowEncoder
+
+        return RowEncoder(None if general else Columns.fit(cast(list[Row], inputs), ordered=True))
