@@ -27,6 +27,7 @@ from kshot.models.encoders.pretrained import (
 from kshot.models.encoders.tokenizer import Tokenizer
 from kshot.models.errors import InputError
 from kshot.models.examples import Input, Label
+from kshot.models.modalities.message_body import message_body
 
 GENERIC_LABEL_WORDS = {
     "class", "label", "category", "cat", "intent", "type", "topic", "group", "code", "id",
@@ -84,6 +85,8 @@ class TextEncoder(PretrainedEncoder):
     """A text with more windows is read at this many, spread evenly from its start to its end."""
     prompt: str = ""
     """The model expects this at the start of each window."""
+    clean: bool = False
+    """If true, only the body of a message is read, and unknown emoji are read as their names."""
 
     name = "text"
     kind = "text"
@@ -113,6 +116,7 @@ class TextEncoder(PretrainedEncoder):
                 cls.window, getattr(config, "max_position_embeddings", cls.window + 2) - 2
             ),
             "max_windows": MAX_WINDOWS,
+            "clean": True,
         }
 
     def read(self, folder: Path, device: torch.device) -> Any:
@@ -148,9 +152,10 @@ class TextEncoder(PretrainedEncoder):
 
     def model_inputs(self, prepared: Sequence[str], device: torch.device) -> list[NDArray[Any]]:
         """Return the token IDs of all windows of each text, plus one, so that 0 is padding."""
-        texts = self.load(device).tokenizer.windows(
-            prepared, self.window, self.prompt, self.max_windows
-        )
+        tokenizer = self.load(device).tokenizer
+        if self.clean:
+            prepared = [tokenizer.spell_unknown_symbols(message_body(text)) for text in prepared]
+        texts = tokenizer.windows(prepared, self.window, self.prompt, self.max_windows)
         return [np.fromiter(chain.from_iterable(windows), np.int32) + 1 for windows in texts]
 
     def embed(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:

@@ -1,5 +1,7 @@
 """Tokenising texts of any length into windows that a model can read."""
 
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +10,8 @@ import numpy as np
 
 TEXTS_PER_CALL = 256
 """The tokenizer's own records are far larger than the IDs, so only this many exist at once."""
+SYMBOL = re.compile("[\u2600-\u27bf\u2b00-\u2bff\U0001f300-\U0001faff]")
+MAX_SPELLED = 32
 
 
 class Tokenizer:
@@ -16,6 +20,7 @@ class Tokenizer:
 
         source = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self.backend, self.pad = source.backend_tokenizer, source.pad_token_id or 0
+        self.unknown = source.unk_token_id
         self.backend.no_padding()
         self.backend.no_truncation()
         self.prompt_ids = lru_cache(maxsize=16)(lambda prompt: self.ids([prompt.strip()])[0])
@@ -27,6 +32,15 @@ class Tokenizer:
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
+
+    def spell_unknown_symbols(self, text: str) -> str:
+        """Replace the first emoji that the vocabulary lacks by their Unicode names."""
+
+        def spelled(match: re.Match[str]) -> str:
+            known = self.unknown not in self.ids([match[0]])[0]
+            return match[0] if known else f" {unicodedata.name(match[0], '').lower()} "
+
+        return SYMBOL.sub(spelled, text, MAX_SPELLED)
 
     def windows(
         self, texts: Sequence[str], size: int, prompt: str = "", max_windows: int | None = None

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kshot.models.training.options import TrainOptions
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "text-multilingual"
 
 
 class Text(Modality):
@@ -36,6 +37,12 @@ class Text(Modality):
 
     def from_cell(self, cell: Any, folder: Path) -> str:
         return "" if cell is None else str(cell).strip()
+
+    def choose_initialization(self, inputs: Sequence[Input]) -> str:
+        from kshot.models.modalities.languages import needs_multilingual
+
+        texts = [value for value in inputs if isinstance(value, str)]
+        return MULTILINGUAL if needs_multilingual(texts) else self.default_initialization
 
     def encoder_classes(self) -> "Sequence[type[Encoder]]":
         from kshot.models.encoders.text import TextEncoder

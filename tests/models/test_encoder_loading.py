@@ -156,3 +156,10 @@ def test_auto_falls_back_to_the_cpu_where_the_gpu_cannot_be_driven(monkeypatch, 
 def test_an_unusable_device_is_refused(name, reason):
     with pytest.raises(KshotError, match=reason):
         devices.pick_device(name)
+
+
+def test_a_new_text_encoder_reads_the_body_of_a_message_and_the_names_of_emoji():
+    encoder = TextEncoder.from_pretrained(MINILM)
+    texts = ["<p>well done 👍</p><p>Regards,<br>Ann</p>", "well done thumbs up sign"]
+    wrapped, bare = encoder.model_inputs(texts, CPU)
+    assert wrapped.tolist() == bare.tolist()
