@@ -25,3 +25,7 @@ class FormatError(KshotError):
 
 class EncoderUnavailableError(KshotError):
     """An encoder could not be downloaded or loaded. Trying again later may work."""
+
+
+class NotAllowedError(KshotError):
+    """A card names a module or a folder that the operator has not allowed."""

@@ -46,18 +46,18 @@ def evaluate(
 ) -> None:
     """Score an initialization on unseen tasks, with 95% intervals."""
     from kshot.cli.destinations import find_initialization
+    from kshot.cli.environment import set_up
     from kshot.cli.terminal import progress_bar, show_table
     from kshot.models.data.reading.dataset import ColumnNames
     from kshot.models.data.sampling.distributions import unseen_distribution
     from kshot.models.data.sampling.samplers import EpisodeSpec
-    from kshot.models.devices import pick_device
     from kshot.models.evaluation.sweep import stages, sweep
 
     columns = ColumnNames(
         text_column, image_column, label_column, target_column, task_column,
         group=group_column, ignored=ignore_column or (),
     )  # fmt: skip
-    initialization = find_initialization(name, data_dir, tenant, pick_device(device))
+    initialization = find_initialization(name, data_dir, tenant, set_up(device, data_dir))
     methods = stages(initialization, steps or (), transductive)
     regression = initialization.card.answers == ["target"]
     sizes = sorted(shots or ([5, 10, 20] if regression else [1, 5]))

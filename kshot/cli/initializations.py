@@ -59,12 +59,12 @@ def fetch(
 ) -> None:
     """Download initializations' encoders into the Hugging Face cache, for use offline."""
     from kshot.cli.destinations import find_initialization
-    from kshot.models.artifacts.initialization import CPU
+    from kshot.cli.environment import set_up
     from kshot.models.encoders import pretrained
     from kshot.models.encoders.preprocess_only import PreprocessOnly
 
     for name in names or ["text", "image"]:
-        encoder = find_initialization(name, data_dir, tenant, CPU).encoder
+        encoder = find_initialization(name, data_dir, tenant, set_up("cpu", data_dir)).encoder
         encoder = encoder.inner if isinstance(encoder, PreprocessOnly) else encoder
         if isinstance(encoder, pretrained.PretrainedEncoder):
             print(f"{name}: {pretrained.fetch(encoder.model, encoder.revision)}")

@@ -30,13 +30,15 @@ class Format(StrEnum):
     csv = "csv"
 
 
-def from_file(path: Path, top_k: int | None, device: str) -> tuple[Ask, Sequence[str]]:
+def from_file(
+    path: Path, top_k: int | None, device: str, data_dir: Path | None
+) -> tuple[Ask, Sequence[str]]:
     """Return the function that asks an exported task, and the columns that the task takes."""
     from kshot.cli.client import with_places
-    from kshot.models.devices import pick_device
+    from kshot.cli.environment import set_up
     from kshot.models.inference.adapted_model import AdaptedModel
 
-    model = AdaptedModel.from_export(path.read_bytes(), pick_device(device))
+    model = AdaptedModel.from_export(path.read_bytes(), set_up(device, data_dir))
 
     def ask(kind: str, inputs: Sequence[Input], places: Sequence[str]) -> list[Record]:
         if kind != model.initialization.card.kind:
@@ -112,6 +114,7 @@ def predict(
     image_column: options.ImageColumn = "image",
     ignore_column: options.Ignored = None,
     device: options.Device = "auto",
+    data_dir: options.DataDir = None,
 ) -> None:
     """Predict for every row or image, from a running service or from an exported task."""
     from kshot.cli.terminal import progress_bar
@@ -119,7 +122,9 @@ def predict(
 
     exported = Path(task).is_file() or task.endswith(".safetensors")
     ask, columns = (
-        from_file(Path(task), top_k, device) if exported else from_service(task, top_k, url)
+        from_file(Path(task), top_k, device, data_dir)
+        if exported
+        else from_service(task, top_k, url)
     )
     names = ColumnNames(
         text_column, image_column, features=columns, ignored=ignore_column or (), answers=False

@@ -102,11 +102,12 @@ def train(
 ) -> None:
     """Meta-train an initialization. After an interrupt, the same command resumes."""
     from kshot.cli.destinations import FileDestination, StoreDestination, find_initialization
+    from kshot.cli.environment import set_up
     from kshot.cli.terminal import progress_bar, show_table
+    from kshot.models.artifacts import allowlist
     from kshot.models.artifacts.initialization import version_of
     from kshot.models.artifacts.names import check_name
     from kshot.models.data.reading.dataset import ColumnNames
-    from kshot.models.devices import pick_device
     from kshot.models.evaluation.scoring import Score
     from kshot.models.training.options import TrainOptions
     from kshot.models.training.pipeline import TrainingPipeline
@@ -123,7 +124,11 @@ def train(
         text_column, image_column, label_column, target_column, task_column,
         group=group_column, ignored=ignore_column or (),
     )  # fmt: skip
-    processor = pick_device(device)
+    processor = set_up(device, data_dir)
+    if network and ":" in network:
+        allowlist.record(network)
+    if encoder and Path(encoder).is_dir():
+        allowlist.record(str(Path(encoder).resolve()))
     destination = (
         FileDestination(out)
         if out

@@ -5,6 +5,7 @@ import threading
 import torch
 from cachetools import LRUCache
 
+from kshot.models.artifacts import allowlist
 from kshot.models.artifacts.initialization import Initialization, shipped, version_of
 from kshot.models.artifacts.names import check_name
 from kshot.models.devices import pick_device
@@ -50,6 +51,7 @@ class ModelRegistry:
         self._lock = threading.Lock()
         keep_freed_memory()
         pretrained.use_folder(settings.encoder_dir)
+        allowlist.use_data_dir(settings.data_dir)
         if settings.threads:
             torch.set_num_threads(settings.threads)
 

@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kshot.models.artifacts import allowlist
 from kshot.models.devices import canonical_device
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.forward.hidden_states import HiddenStates
@@ -43,17 +44,18 @@ def fetch(model: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    if Path(model).is_absolute() or ".." in Path(model).parts:
+        allowlist.require("encoder folder", model)
+        return Path(model)
     if _folder and (_folder / model).is_dir():
         return _folder / model
-    if Path(model).is_absolute():
-        return Path(model)
     disable_progress_bars()
     try:
         return Path(snapshot_download(model, revision=revision, allow_patterns=FILES))
     except Exception as error:  # The hub's client raises its own, HTTP and OS errors.
         raise EncoderUnavailableError(
             f"the encoder {model} could not be downloaded ({type(error).__name__}); try again, "
-            "or run `kshot initializations fetch` where huggingface.co can be reached"
+            "or fetch the initialization's encoder where huggingface.co can be reached"
         ) from error
 
 

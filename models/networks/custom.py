@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from kshot.models.artifacts import allowlist
 from kshot.models.episodes import Params
 from kshot.models.errors import KshotError
 from kshot.models.networks.base import Normalizer
@@ -35,6 +36,7 @@ class SupportNorm(nn.Module):
 def load_module(name: str) -> nn.Module:
     """Call the `module:factory` that `name` gives. The module may be in the current folder."""
     module_name, _, factory = name.partition(":")
+    allowlist.require("module", module_name, name)
     sys.path.insert(0, folder := str(Path.cwd()))
     try:
         module: nn.Module = getattr(import_module(module_name), factory)()

@@ -180,6 +180,7 @@ def test_an_operators_module_with_batch_norm_does_not_mix_queries(tmp_path, monk
     )
     (tmp_path / "models.py").write_text(source)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KSHOT_ALLOWED", "models")
     learner, theta = learner_of("maml", build_network({"name": "models:net", "shape": [3]}))
     phi, x = learner.adapt(theta, numbered(5)), numbered(4).x
     assert not torch.equal(phi.weights["body.0.weight"], theta["body.0.weight"])

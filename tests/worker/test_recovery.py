@@ -43,13 +43,15 @@ def treacherous_file(tmp_path_factory):
         "--out",
         "file",
     ]
-    kshot("train", "sinusoid", "--name", "treacherous", *options, cwd=folder)
+    kshot("train", "sinusoid", "--name", "treacherous", *options, cwd=folder, data_dir=folder)
     return folder / "file"
 
 
 def with_treacherous(api, file, *values):
     """One task for each value."""
     (api.options["cwd"] / "treacherous.py").write_text(TREACHEROUS)
+    for data_dir in (api.options["cwd"], api.settings["data_dir"]):  # A worker's, and the API's.
+        (data_dir / "allowed.txt").write_text("treacherous")
     api.run("initializations", "import", file)
     bodies = [
         {"initialization": "treacherous", "support": [{"features": [x], "target": 1}]}
