@@ -9,12 +9,14 @@ from typing import Any
 
 import httpx
 
+from kshot.cli.terminal import errors
 from kshot.models.errors import KshotError
 from kshot.models.examples import Input
 from kshot.models.modalities import MODALITIES
 from kshot.models.progress import Progress, silent
 
 WAIT_SECONDS = 2
+MAX_BUSY_SECONDS = 60
 
 
 def as_json(kind: str, value: Input) -> dict[str, Any]:
@@ -35,7 +37,13 @@ class Client:
 
     def call(self, method: str, path: str, body: Any = None, places: Sequence[str] = ()) -> Any:
         """`places` are the user's names for the body's items, to use in messages."""
+        deadline, told = time.monotonic() + MAX_BUSY_SECONDS, False
         while (reply := self.send(method, path, body)).status_code == httpx.codes.TOO_MANY_REQUESTS:
+            if time.monotonic() > deadline:
+                break
+            if not told:
+                errors.print(f"The service is busy; trying again for {MAX_BUSY_SECONDS} s.")
+                told = True
             time.sleep(1)
         if reply.is_success:
             return reply.json()
