@@ -19,3 +19,12 @@ def build_encoder(spec: Json) -> Encoder:
     return (
         PreprocessOnly(encoder) if deferred and isinstance(encoder, PretrainedEncoder) else encoder
     )
+
+
+def public_spec(spec: Json) -> Json:
+    """Return a spec without what it learned from a table's cells, which may be personal data."""
+    if not (columns := spec.get("columns")):
+        return spec
+    listed = columns["columns"] if isinstance(columns, dict) else columns  # Format 1 nests them.
+    shown = [{key: column[key] for key in ("name", "type") if key in column} for column in listed]
+    return {"name": spec["name"], "columns": shown}

@@ -55,6 +55,10 @@ class Encoder(ABC):
     def load(self, device: torch.device) -> None:  # noqa: B027 (most have nothing to load)
         """Fetch and load any weights now rather than on first use."""
 
+    def size(self, value: Input) -> int:
+        """Return the length of an input, as `cost` takes it."""
+        return len(value)
+
     def cost(self, size: int) -> float:
         """Return the cost of encoding an input of this length, where a sentence costs 1."""
         return 0.25
