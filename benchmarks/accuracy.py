@@ -17,7 +17,8 @@ from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSpec
 from kshot.models.encoders.vision import VisionEncoder
 from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
-from kshot.models.task_types.quality import class_quality
+from kshot.models.examples import Example
+from kshot.models.task_types.classification import Classification
 
 TEXTS = dict.fromkeys(["banking77", "hwu64", "clinc150", "huffpost"], 1000)
 IMAGES = {"eurosat": 10, "trashnet": 6, "gtsrb": 20, "cifar_fs": 20}
@@ -111,8 +112,9 @@ def quality_row(space: Workspace, kind: str, name: str) -> list[object]:
         phi = start.learner.adapt(start.theta, support)
         guesses = start.learner.predict(start.theta, phi, query.x).values.argmax(1)
         real = float((guesses == query.y.argmax(1)).float().mean())
-        labels, ids = range(support.y.shape[1]), [None] * len(support.y)
-        quality = class_quality(phi["held_out"], support.y, labels, ids)
+        examples = [Example("", label) for label in support.y.argmax(1).tolist()]
+        held_out = start.learner.diagnostics(phi).loo_outputs
+        quality = Classification.fit(examples).quality(held_out, examples)
         errors.append(100 * (quality["accuracy"] - real))
         covered.append(quality["interval"][0] <= real <= quality["interval"][1])
     return [name, mean(errors, sign="+"), f"{np.mean(covered):.0%}"]
