@@ -107,7 +107,8 @@ class Episode(NamedTuple):
         def one(support: Sequence[Tensor], query: Sequence[Tensor]) -> Tensor:
             return work(Episode(self.support.with_tensors(support), self.query.with_tensors(query)))
 
-        results: Tensor = torch.func.vmap(one)(self.support.tensors, self.query.tensors)
+        each = torch.func.vmap(one, randomness="different")
+        results: Tensor = each(self.support.tensors, self.query.tensors)
         return results
 
 

@@ -4,10 +4,11 @@ import inspect
 import io
 import re
 import sys
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
+import kshot
 from kshot.cli import initializations, keys
 from kshot.cli.adapt import adapt
 from kshot.cli.evaluate import evaluate
@@ -18,7 +19,6 @@ from kshot.models.errors import KshotError
 from kshot.store.errors import StoreError
 
 app = typer.Typer(
-    help="Few-shot adaptation as a service.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -28,6 +28,22 @@ for command in COMMANDS:
     app.command()(command)
 app.add_typer(initializations.app, name="initializations")
 app.add_typer(keys.app, name="keys")
+
+
+def show_version(asked: bool) -> None:
+    if asked:
+        print(f"kshot {kshot.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def common_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Few-shot adaptation as a service."""
 
 
 def with_flags(message: str) -> str:

@@ -38,18 +38,25 @@ State = TypeVar("State", bound=NetworkState)
 @dataclass(frozen=True, kw_only=True)
 class NetworkLearner(Learner[State]):
     network: Network
+    has_head: bool = True
+    """Without a head, the network's own outputs are the predictions."""
 
     state_class: ClassVar[type] = NetworkState
     family = "network"
+    needs_head: ClassVar[bool] = True
 
     def initial(self) -> Params:
         """All new labels share row 0 of the head, so that their order can't matter."""
+        if not self.has_head:
+            return self.network.initial()
         rows = 1 + self.known_labels
         head = torch.zeros(rows, self.network.width), torch.zeros(rows)
         return self.network.initial() | dict(zip(HEAD, head, strict=True))
 
     def initial_head(self, theta: Params, support: Support) -> Params:
         """Return the task's head before adaptation: a weight [N, width] and a bias [N]."""
+        if not self.has_head:
+            return {}
         weight, bias = (theta[name][support.classes] for name in HEAD)
         return self.head(weight, bias, support)
 
@@ -68,6 +75,8 @@ class NetworkLearner(Learner[State]):
 
     def outputs(self, weights: Params, features: Tensor) -> Tensor:
         """Apply the head to `features` [n, width], in full precision."""
+        if not self.has_head:
+            return features
         weight, bias = (weights[name] for name in HEAD)
         with torch.autocast(features.device.type, enabled=False):
             return F.linear(features.to(bias.dtype), weight.to(bias.dtype), bias)

@@ -54,10 +54,9 @@ class ModuleNetwork:
     copy that `in_training_mode` returns.
     """
 
-    vectorizes = False  # Not every operation has a batching rule.
-
-    def __init__(self, module: nn.Module, width: int = 0) -> None:
-        self.module, self.width = copy.deepcopy(module).eval(), width
+    def __init__(self, module: nn.Module, width: int, vectorizes: bool = False) -> None:
+        """A `width` of 0 leaves the output's shape as it is. Not every module works in `vmap`."""
+        self.module, self.width, self.vectorizes = copy.deepcopy(module).eval(), width, vectorizes
         for layer, child in list(self.module.named_modules()):
             if isinstance(child, _BatchNorm):
                 self.module.set_submodule(layer, SupportNorm(layer, child))
@@ -77,7 +76,7 @@ class ModuleNetwork:
         return cls(module.requires_grad_(), width)
 
     def in_training_mode(self) -> "ModuleNetwork":
-        network = ModuleNetwork(self.module, self.width)
+        network = ModuleNetwork(self.module, self.width, self.vectorizes)
         network.module.train()
         return network
 
@@ -85,8 +84,7 @@ class ModuleNetwork:
         named = self.module.named_parameters()
         return {f"body.{name}": w.detach().clone() for name, w in named if w.requires_grad}
 
-    def forward(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
-        """Return the module's output on `x` as it is."""
+    def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
         if not hasattr(self.local, "module"):
             self.local.module = copy.deepcopy(self.module)
         module = self.local.module
@@ -98,7 +96,4 @@ class ModuleNetwork:
             if isinstance(child, SupportNorm):
                 child.normalize = normalize
         outputs: Tensor = functional_call(module, own, (x,))
-        return outputs
-
-    def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
-        return self.forward(weights, x, normalize).flatten(1)
+        return outputs.reshape(len(x), -1) if self.width or outputs.dim() == 1 else outputs

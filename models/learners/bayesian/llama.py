@@ -54,6 +54,7 @@ def fixed_noise(layer: str, shape: tuple[int, ...]) -> np.ndarray:
 @dataclass(frozen=True, kw_only=True)
 class LLAMA(MAML):
     state_class = LaplaceState
+    needs_head = True
     adapt_batch = Learner.adapt_each  # Padding a head would change its draws.
 
     def initial(self) -> Params:
@@ -116,7 +117,8 @@ class LLAMA(MAML):
             return self.forward(weights | moved, x, Normalizer(statistics=phi.statistics))
 
         mean = {name: weights[name] for name in offsets}
-        values, changes = vmap(lambda offset: jvp(forward, (mean,), (offset,)))(offsets)[:2]
+        linearised = vmap(lambda offset: jvp(forward, (mean,), (offset,)), randomness="same")
+        values, changes = linearised(offsets)[:2]
         if phi.variance is not None:
             return Output(values[0], (changes.square().mean(0)[:, 0] + phi.variance).sqrt())
         return Output(torch.cat([values + changes, values - changes]).log_softmax(2).logsumexp(0))

@@ -96,7 +96,7 @@ class Mixture(Learner[MixtureState]):
     ) -> Any:
         """Stack the results of `work` on each component, and on its slice of `phi` if given."""
         if self.inner.vectorizes_over(x):
-            return vmap(work)(stacked(thetas), *phi)
+            return vmap(work, randomness="different")(stacked(thetas), *phi)
         parts = [
             [{name: w[index] for name, w in each.items()} for each in phi]
             for index in range(len(thetas))

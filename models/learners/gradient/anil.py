@@ -9,6 +9,8 @@ from kshot.models.learners.network import NetworkState
 
 @dataclass(frozen=True, kw_only=True)
 class ANIL(MAML):
+    needs_head = True
+
     def adapt(self, theta: Params, support: Support) -> NetworkState:
         features, statistics = self.embed(theta, support)
         head = self.initial_head(theta, support)

@@ -19,6 +19,8 @@ class MAML(NetworkLearner[NetworkState]):
     steps: int = 1
     step_size: float = 0.01
 
+    needs_head = False
+
     def adapt(self, theta: Params, support: Support) -> NetworkState:
         phi, steps = self.initial_head(theta, support), self.steps
         if steps and self.starts_symmetric(support):
@@ -48,7 +50,7 @@ class MAML(NetworkLearner[NetworkState]):
 
     def starts_symmetric(self, support: Support) -> bool:
         """Say whether all classes start with the same head, which makes the body's gradient 0."""
-        return support.task_type.has_classes and not self.known_labels
+        return self.has_head and support.task_type.has_classes and not self.known_labels
 
     def step_head(self, theta: Params, head: Params, features: Tensor, support: Support) -> Params:
         gradient = grad(lambda head: support.loss(self.outputs(head, features)))(head)

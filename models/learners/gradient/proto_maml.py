@@ -10,6 +10,7 @@ from kshot.models.learners.metric.protonet import prototype_head
 @dataclass(frozen=True, kw_only=True)
 class ProtoMAML(MAML):
     answers = ("label",)
+    needs_head = True
 
     def initial(self) -> Params:
         return self.network.initial()
