@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from kshot.runtime.dispatch import DispatcherFactory
 from kshot.runtime.registry import ModelRegistry, open_database
 from kshot.runtime.settings import Settings
-from kshot.service.http import problems
+from kshot.service.http import openapi, problems
 from kshot.service.http.access import Access
 from kshot.service.http.admission import Admission
 from kshot.service.http.context import Service
@@ -35,7 +35,7 @@ from kshot.service.tasks.editing import TaskService
 def create_app(
     settings: Settings, create_dispatcher: DispatcherFactory, host: str = "127.0.0.1"
 ) -> FastAPI:
-    """`host` is the address that the app will be served on."""
+    """Build the app for `server.Server`. `host` is the address that it will be served on."""
     database = open_database(settings)
     registry = ModelRegistry(settings, database)
     registry.preload()
@@ -66,8 +66,10 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     problems.install(app)
-    for routes in (predictions, tasks, examples, initializations, trainings, health, playground):
-        app.include_router(routes.router)
+    modules = predictions, tasks, examples, initializations, trainings, health, playground
+    routers = [module.router for module in modules]
+    for router in routers:
+        app.include_router(router)
     app.add_middleware(Tracing)
     if settings.origins:
         app.add_middleware(
@@ -77,18 +79,5 @@ def create_app(
             allow_headers=["*"],
             expose_headers=["Location", "Retry-After", "X-Request-ID"],
         )
-    describe_keys(app)
+    openapi.install(app, routers)
     return app
-
-
-def describe_keys(app: FastAPI) -> None:
-    """The routes' guard checks keys, which FastAPI can't see from their signatures."""
-    generate = app.openapi
-
-    def with_keys() -> dict[str, object]:
-        document = generate()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"key": []}, {}]
-        return document
-
-    app.openapi = with_keys  # type: ignore[method-assign]

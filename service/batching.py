@@ -1,9 +1,9 @@
-"""Blocking work for the event loop, done in batches on a thread of its own."""
+"""Dynamic batching: the event loop submits items, and a thread works on them in batches."""
 
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from kshot.runtime.process import release_omp_threads
@@ -19,29 +19,29 @@ class Entry(NamedTuple, Generic[Item]):
 
 
 class Batcher(Generic[Item]):
-    """A batch is what came in during the last one, so a lone item never waits.
+    """A batch holds the items that came during the last one, so a lone item never waits.
 
-    `work` gives a result or an exception for each item. Owners take turns in filling a batch
-    up to the weight `most`, so that one's backlog doesn't hold up another. While fewer wait than
-    were there after the last batch, the next takes those that come within `linger` seconds of
-    each other.
+    `work` returns a result or an exception for each item. Owners take turns in filling a batch
+    up to `max_weight`, so that one's backlog does not hold up another. Items whose futures have
+    been cancelled are dropped. While fewer items wait than there were after the last batch, the
+    next batch also takes those that come within `linger` seconds of each other.
     """
 
     def __init__(
-        self, work: Callable[[list[Item]], Sequence[Any]], most: float, linger: float = 0
+        self, work: Callable[[list[Item]], Sequence[Any]], max_weight: float, linger: float = 0
     ) -> None:
         self._work = work
-        self._most = most
+        self._max_weight = max_weight
         self._linger = linger
-        self._crowd = 0
+        self._recent_load = 0
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[str, deque[Entry[Item]]] = {}
+        self._waiting: dict[Hashable, deque[Entry[Item]]] = {}
         self._changed = threading.Condition()
         self._stopped = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def submit(self, item: Item, owner: str = "", weight: float = 1) -> asyncio.Future[Any]:
+    def submit(self, item: Item, owner: Hashable = "", weight: float = 1) -> asyncio.Future[Any]:
         entry = Entry(item, weight, self._loop.create_future())
         with self._changed:
             self._waiting.setdefault(owner, deque()).append(entry)
@@ -54,7 +54,7 @@ class Batcher(Generic[Item]):
             self._changed.notify()
         self._thread.join()
 
-    def _has_news(self) -> bool:
+    def _should_wake(self) -> bool:
         return bool(self._waiting) or self._stopped
 
     def _count(self) -> int:
@@ -63,28 +63,35 @@ class Batcher(Generic[Item]):
     def _take(self) -> list[Entry[Item]]:
         batch, weight = [], 0.0
         with self._changed:
-            if not self._changed.wait_for(self._has_news, IDLE_SECONDS):
+            if not self._changed.wait_for(self._should_wake, IDLE_SECONDS):
                 release_omp_threads()
-                self._changed.wait_for(self._has_news)
-            while self._linger and self._count() < self._crowd and self._changed.wait(self._linger):
+                self._changed.wait_for(self._should_wake)
+            while (
+                self._linger
+                and self._count() < self._recent_load
+                and self._changed.wait(self._linger)
+            ):
                 pass
-            while self._waiting and weight < self._most and not self._stopped:
+            while self._waiting and weight < self._max_weight and not self._stopped:
                 owner = next(iter(self._waiting))
                 entries = self._waiting.pop(owner)
-                batch.append(entries.popleft())
-                weight += batch[-1].weight
+                if not (entry := entries.popleft()).future.cancelled():
+                    batch.append(entry)
+                    weight += entry.weight
                 if entries:
                     self._waiting[owner] = entries
         return batch
 
     def _serve(self) -> None:
-        while batch := self._take():
+        while not self._stopped:
+            if not (batch := self._take()):
+                continue
             try:
                 results = self._work([entry.item for entry in batch])
             except Exception as error:
                 results = [error] * len(batch)
             with self._changed:
-                self._crowd = len(batch) + self._count()
+                self._recent_load = len(batch) + self._count()
             self._loop.call_soon_threadsafe(self._finish, batch, results)
             del batch, results  # Users' inputs must not outlast their request while this idles.
 

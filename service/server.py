@@ -1,15 +1,24 @@
-"""The app under uvicorn."""
+"""Running the app under uvicorn."""
 
 import gc
 import socket
+import sys
+from functools import partial
+from typing import Any
 
 import uvicorn
 
 from kshot.runtime.dispatch import DispatcherFactory
 from kshot.runtime.settings import Settings
 from kshot.service.app import create_app
+from kshot.service.http.connection import Connection
 
 DRAIN_SECONDS = 20
+KEEP_ALIVE_SECONDS = 620
+"""A proxy must close an idle connection first, and the most patient ones wait for 600 s."""
+SWITCH_SECONDS = 0.0002
+"""PyTorch gives up the GIL in every operation. Beside a busy thread, Python's default of 5 ms
+would be added to each of the hundreds of operations of a prediction."""
 
 
 class Server(uvicorn.Server):
@@ -17,7 +26,11 @@ class Server(uvicorn.Server):
         self, settings: Settings, create_dispatcher: DispatcherFactory, host: str, port: int
     ) -> None:
         self.app = create_app(settings, create_dispatcher, host)
-        config = uvicorn.Config(self.app, host, port, ws="none", log_config=None, access_log=False)
+        protocol: Any = partial(Connection, settings.stall_seconds)
+        config = uvicorn.Config(
+            self.app, host, port, http=protocol, ws="none", log_config=None, access_log=False
+        )
+        config.timeout_keep_alive = KEEP_ALIVE_SECONDS
         config.timeout_graceful_shutdown = DRAIN_SECONDS
         super().__init__(config)
 
@@ -25,10 +38,11 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         if self.started:
             gc.freeze()
+            sys.setswitchinterval(SWITCH_SECONDS)
             port = self.servers[0].sockets[0].getsockname()[1]
             print(f"kshot is at http://{self.config.host}:{port}", flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Requests that only wait are answered now, so that they don't hold up the drain."""
+        """Answer the requests that only wait, so that they do not hold up the drain."""
         self.app.state.service.waiters.dismiss()
         await super().shutdown(sockets)

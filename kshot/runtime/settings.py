@@ -31,14 +31,22 @@ class Settings(BaseSettings):
     kept_versions: PositiveInt = 5
 
     max_body_bytes: PositiveInt = 256 * MEBIBYTE
+    max_reply_bytes: PositiveInt = 256 * MEBIBYTE
+    max_task_bytes: PositiveInt = 512 * MEBIBYTE
+    """This bounds the inputs of a task whose encoder stores no embeddings."""
     max_examples: PositiveInt = 10_000
     max_classes: PositiveInt = 1_000
     max_queries: PositiveInt = 1_000
     max_text_length: PositiveInt = 100_000
     max_features: PositiveInt = 4_096
+    max_cells: PositiveInt = 5_000_000
     max_wait_seconds: PositiveFloat = 300
     max_queued_tasks: PositiveInt = 1_000
     max_open_requests: PositiveInt = 256
+    max_open_bytes: PositiveInt = 1024 * MEBIBYTE
+    """This bounds the estimated memory of a tenant's open requests."""
+    stall_seconds: PositiveFloat = 30
+    """A client that sends or reads nothing for this long is disconnected."""
 
     @property
     def origins(self) -> list[str]:
@@ -46,5 +54,5 @@ class Settings(BaseSettings):
 
     @classmethod
     def overridden(cls, **values: Any) -> "Settings":
-        """The environment's settings, except where a value is given."""
+        """Return the environment's settings, with these values in their place unless None."""
         return cls(**{name: value for name, value in values.items() if value is not None})

@@ -1,112 +1,129 @@
-"""What a body may be: JSON or a multipart form of images, within the stated size."""
+"""Receiving, parsing and validating a request's body, within the request's share of memory."""
 
-import json
-from collections.abc import Callable
+import asyncio
+from collections.abc import Iterable
 from typing import Any
 
+from anyio import CancelScope
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
-from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
-from starlette.types import Message
+from pydantic import ValidationError
 
-from kshot.models.errors import InputError
 from kshot.runtime.settings import Settings
+from kshot.service.http import form_body, json_body
+from kshot.service.http.admission import Ticket
 from kshot.service.http.limits import check_counts
+from kshot.service.schemas.base import Body
 
-NUMBER_FIELDS = ("top_k", "version", "unknown_threshold", "ttl_seconds")
 SMALL_BYTES = 16_384
-"""Checking a body of up to this size takes less time than handing it to a thread."""
+"""Parsing a body of up to this size takes less time than handing it to a thread."""
+MEMORY_PER_BYTE = 3
+"""A body is in memory as it was sent, as it is parsed, and as it is stored."""
+MEMORY_PER_VALUE = 100
+CPU_BOUND_VALUES = 20_000
+MIN_UPLOAD_RATE = 8192
+"""An upload that stays below this many bytes a second counts as stalled."""
 
 
-def limited(request: Request, most: int, reserve: Callable[[int], None]) -> Request:
-    """Starlette's own limit answers in plain text, and doesn't say what the limit is."""
-    received = 0
+async def receive(request: Request, ticket: Ticket, settings: Settings) -> bytearray:
+    """Read the body. Memory is counted as it arrives, so a declared length alone costs nothing."""
+    content, loop = bytearray(), asyncio.get_running_loop()
+    declared = int(request.headers.get("content-length", 0))
+    deadline = loop.time() + settings.stall_seconds
 
-    def allow(size: int) -> None:
-        if size > most:
-            raise HTTPException(413, f"the body is larger than the limit of {most:,} bytes")
-        reserve(size)
+    def check_size(size: int) -> None:
+        if size > (limit := settings.max_body_bytes):
+            raise HTTPException(413, f"the body is larger than the limit of {limit:,} bytes")
 
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        allow(received)
-        return message
-
-    allow(int(request.headers.get("content-length", 0)))
-    return Request(request.scope, receive)
-
-
-async def read_form(request: Request, settings: Settings) -> dict[str, Any]:
-    """Each file is an image. In a support set, its field's name is its label."""
-    queries = request.url.path.endswith("/predictions")
-    images: list[dict[str, Any]] = []
-    body: dict[str, Any] = {}
-    async with request.form(max_files=settings.max_examples) as form:
-        for name, value in form.multi_items():
-            if isinstance(value, UploadFile):
-                images.append({"image": await value.read()} | ({} if queries else {"label": name}))
-            elif (
-                name in NUMBER_FIELDS and len(value) < 20 and value.replace(".", "", 1).isdecimal()
-            ):
-                body[name] = float(value) if "." in value else int(value)
-            else:
-                body[name] = value
-    return body | {"inputs" if queries else "support": images}
-
-
-def read_json(content: bytes) -> Any:
+    check_size(declared)
     try:
-        return json.loads(content)
-    except json.JSONDecodeError as error:
-        raise InputError(f"the body is not JSON: {error.msg} at character {error.pos}") from None
-    except RecursionError:
-        raise InputError("the body is nested too deeply; no field goes past 4 levels") from None
-    except ValueError:
-        raise InputError(
-            "the body is not JSON in UTF-8, or has a number that is too long"
-        ) from None
+        async with asyncio.timeout_at(deadline) as timeout:
+            async for chunk in request.stream():
+                check_size(len(content) + len(chunk))
+                ticket.reserve(MEMORY_PER_BYTE * len(chunk))
+                content += chunk
+                if len(content) != declared:
+                    deadline += len(chunk) / MIN_UPLOAD_RATE
+                    deadline = min(deadline, loop.time() + settings.stall_seconds)
+                    timeout.reschedule(deadline)
+    except TimeoutError:
+        raise HTTPException(408, "the body stopped arriving", {"Connection": "close"}) from None
+    except BaseException:
+        content.clear()  # The traceback would keep it in memory until it is collected.
+        raise
+    return content
 
 
-def validated(document: Any, schema: type[BaseModel], settings: Settings) -> BaseModel:
-    check_counts(document, settings)
+def validate(document: Any, schema: type[Body], settings: Settings) -> Body:
     try:
+        check_counts(document, settings)
         return schema.model_validate(document)
     except ValidationError as error:
         causes = error.errors(include_input=False, include_url=False)
         raise RequestValidationError([c | {"loc": ("body", *c["loc"])} for c in causes]) from None
+    finally:
+        if isinstance(document, dict):
+            empty_lists(document.values())
 
 
-async def read_body(request: Request, schema: type[BaseModel], settings: Settings) -> BaseModel:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type == "multipart/form-data":
-        return await run_in_threadpool(
-            validated, await read_form(request, settings), schema, settings
-        )
-    if not media_type.endswith(("/json", "+json")):
+def empty_lists(values: Iterable[Any]) -> None:
+    """Free the items one by one. Freeing millions of objects at once would hold the GIL."""
+    for value in values:
+        while isinstance(value, list) and value:
+            value.pop()
+
+
+async def read_body(
+    request: Request, schema: type[Body], ticket: Ticket, settings: Settings
+) -> Body:
+    """Return the validated body. Work on a large one stops if the client leaves."""
+    content_type = request.headers.get("content-type", "")
+    media_type = content_type.partition(";")[0].strip().lower()
+    files_field = schema.files_field if media_type == form_body.MEDIA_TYPE else None
+    if not files_field and not media_type.endswith(("/json", "+json")):
         raise HTTPException(415, "send JSON with the header Content-Type: application/json")
-    content = await request.body()
+    content = await receive(request, ticket, settings)
+    if len(content) <= SMALL_BYTES and not files_field:
+        return validate(json_body.loads(content), schema, settings)
+    try:
+        with request.state.connection.cancel_on_loss():
+            if files_field:
+                document = await ticket.run(
+                    form_body.parse, content, content_type, files_field, settings
+                )
+            else:
+                outline = await ticket.run(json_body.scan, content, settings)
+                values = outline.cells + outline.other_values
+                ticket.reserve(MEMORY_PER_VALUE * values)
+                ticket.cpu_bound = values > CPU_BOUND_VALUES
+                document = await ticket.run(json_body.parse, content, outline, settings)
+            content.clear()
+            return await ticket.run(validate, document, schema, settings)
+    finally:
+        content.clear()
 
-    def parse() -> BaseModel:
-        return validated(read_json(content), schema, settings)
 
-    return parse() if len(content) <= SMALL_BYTES else await run_in_threadpool(parse)
+class ParsedRequest(Request):
+    """This request hands FastAPI a body that has been read and validated already."""
 
-
-class Parsed(Request):
-    """A request whose body has been read and checked, which FastAPI then takes as it is."""
-
-    def __init__(self, request: Request, parsed: BaseModel) -> None:
+    def __init__(self, request: Request, parsed: Body, ticket: Ticket) -> None:
         headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
         request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
         super().__init__(request.scope, request.receive)
         self.parsed = parsed
+        self.ticket = ticket
 
     async def body(self) -> bytes:
         return b"{}"
 
-    async def json(self) -> BaseModel:
+    async def json(self) -> Body:
         return self.parsed
+
+    async def close(self) -> None:
+        """Free the body's examples or queries, and give their memory back to the account."""
+        if self.ticket.cpu_bound:
+            self.ticket.cpu_bound = False
+            with CancelScope(shield=True):
+                await self.ticket.run(empty_lists, vars(self.parsed).values())
+        empty_lists(vars(self.parsed).values())
+        self.ticket.release_memory()

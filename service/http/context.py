@@ -1,18 +1,14 @@
-"""What happens before every `/v1` route, and what routes are given."""
+"""What a route is given: the parts of the service, its caller, and the common parameters."""
 
-from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, Any, cast
+from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Query, Request, Response
-from fastapi.routing import APIRoute
+from fastapi import Header, Path, Query, Request
 
 from kshot.models.artifacts.names import ID
 from kshot.runtime.settings import Settings
 from kshot.service.http.access import Access
-from kshot.service.http.admission import Admission
-from kshot.service.http.bodies import Parsed, limited, read_body
-from kshot.service.http.problems import DOCUMENTED
+from kshot.service.http.admission import Admission, Ticket
 from kshot.service.http.reader import BatchedReader
 from kshot.service.http.waiting import Waiters
 from kshot.service.inference.prediction import Predictor
@@ -38,35 +34,13 @@ def service_of(request: Request) -> Service:
 
 
 def caller(request: Request) -> tuple[Service, str]:
-    """The service and the tenant. As FastAPI dependencies, they would cost more than a lookup."""
+    """Return the service and the tenant. FastAPI dependencies would be slower than this lookup."""
     return service_of(request), request.state.tenant
 
 
-class GuardedRoute(APIRoute):
-    """Checks the key and the load before it reads a byte of the body."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-        schema = self.body_field and cast(Any, self.body_field.field_info.annotation)
-
-        async def guarded(request: Request) -> Response:
-            service = service_of(request)
-            tenant = await service.access.tenant_of(request, self.name == "predict")
-            request.state.tenant = tenant
-            with service.admission.admitted(tenant) as reserve:
-                if schema:
-                    most = service.settings.max_body_bytes
-                    body = await read_body(
-                        limited(request, most, reserve), schema, service.settings
-                    )
-                    request = Parsed(request, body)
-                return await handle(request)
-
-        return guarded
-
-
-def router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute, responses=DOCUMENTED)
+def ticket_of(request: Request) -> Ticket:
+    ticket: Ticket = request.state.ticket
+    return ticket
 
 
 Wait = Annotated[

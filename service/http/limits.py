@@ -1,42 +1,52 @@
-"""The stated limits on what a request holds."""
+"""The stated limits on what a request and a task may hold."""
 
 from kshot.models.errors import InputError
 from kshot.models.learners.kernel.confidence import MAX_MEASURED
-from kshot.runtime.settings import Settings
+from kshot.runtime.settings import MEBIBYTE, Settings
 
 MAX_FIELDS = 100
+MAX_ITEM_BYTES = 64 * MEBIBYTE
+"""This bounds one example or query as it is sent."""
+MAX_SUMMARY_BYTES = 4 * MEBIBYTE
+"""This bounds a task's labels, descriptions and column names, which every read of it returns."""
 MAX_SLOW_EXAMPLES = MAX_MEASURED
-"""The deep learner needs every example measured, and past this the head takes a sample."""
+"""The deep learner needs a held-out score for every example, and past this the head samples."""
+MAX_SLOW_COST = 40_000
+"""The deep learner keeps hidden states for all tokens. This is about 2.5 million characters."""
 
 
-def at_most(count: int, most: int, things: str, place: str) -> None:
-    if count > most:
-        raise InputError(f"{count:,} {things} are more than the limit of {most:,}", place)
+def at_most(count: int, limit: int, things: str, place: str) -> None:
+    if count > limit:
+        raise InputError(f"{count:,} {things} are more than the limit of {limit:,}", place)
+
+
+def check_length(field: str, length: int, settings: Settings) -> None:
+    """Refuse a top-level field of a body that has too many items."""
+    if field == "support":
+        at_most(length, settings.max_examples, "examples", field)
+    elif field == "inputs":
+        at_most(length, settings.max_queries, "queries", field)
+    elif field in ("descriptions", "labels"):
+        at_most(length, settings.max_classes, "labels", field)
 
 
 def check_counts(document: object, settings: Settings) -> None:
-    """On the plain JSON, so that a body far past a limit is refused before it is gone through."""
-    limits = {
-        "support": (settings.max_examples, "examples"),
-        "inputs": (settings.max_queries, "queries"),
-        "descriptions": (settings.max_classes, "labels"),
-        "labels": (settings.max_classes, "labels"),
-    }
+    """Check the sizes in plain JSON, so that a body past a limit is refused before validation."""
     if not isinstance(document, dict):
         return
     at_most(len(document), MAX_FIELDS, "fields", "body")
-    for field, (most, things) in limits.items():
-        if isinstance(items := document.get(field), list | dict):
-            at_most(len(items), most, things, field)
-    for field in ("support", "inputs"):
-        for index, item in enumerate(
-            items if isinstance(items := document.get(field), list) else ()
-        ):
-            if isinstance(item, dict):
-                at_most(len(item), MAX_FIELDS, "fields", f"{field}[{index}]")
-                if isinstance(row := item.get("features"), list | dict):
-                    at_most(len(row), settings.max_features, "values", f"{field}[{index}].features")
-                if isinstance(text := item.get("text"), str):
-                    at_most(
-                        len(text), settings.max_text_length, "characters", f"{field}[{index}].text"
-                    )
+    for field, items in document.items():
+        if isinstance(items, list | dict):
+            check_length(field, len(items), settings)
+        if field in ("support", "inputs") and isinstance(items, list):
+            for index, item in enumerate(items):
+                if isinstance(item, dict):
+                    check_item(item, f"{field}[{index}]", settings)
+
+
+def check_item(item: dict[str, object], place: str, settings: Settings) -> None:
+    at_most(len(item), MAX_FIELDS, "fields", place)
+    if isinstance(row := item.get("features"), list | dict):
+        at_most(len(row), settings.max_features, "values", f"{place}.features")
+    if isinstance(text := item.get("text"), str):
+        at_most(len(text), settings.max_text_length, "characters", f"{place}.text")

@@ -77,7 +77,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(ClientDisconnect)
     async def left(request: Request, error: ClientDisconnect) -> JSONResponse:
-        return problem(400, "the body was cut short")
+        return problem(400, "the client left before the request was answered")
 
     @app.exception_handler(exc.IntegrityError)
     async def overtaken(request: Request, error: Exception) -> JSONResponse:

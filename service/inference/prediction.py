@@ -4,15 +4,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from starlette.concurrency import run_in_threadpool
+from pydantic_core import to_json
 
-from kshot.models.examples import Input, Json
+from kshot.models.errors import InputError
+from kshot.models.examples import Input
 from kshot.models.inference.adapted_model import AdaptedModel, outputs_of
 from kshot.service import metrics
 from kshot.service.batching import Batcher
-from kshot.service.inference.model_cache import ModelCache
+from kshot.service.cancellation import CancellableList
+from kshot.service.http.admission import Ticket
+from kshot.service.inference.model_cache import ModelCache, size_of
 
 BATCH_COST = 128
+"""Costs are in the unit of `Encoder.cost`, where encoding one sentence takes 1."""
+MAX_INTERACTIVE_COST = 32
+"""A request that costs more goes to a second thread, so that it delays no cheap one."""
+SCORES_PER_COST = 500
+MODEL_BYTES_PER_COST = 2**22
+SCORE_BYTES = 48
+"""A score in a reply has up to this many bytes besides its label."""
 LINGER_SECONDS = 0.002
 """Under load, a batch that starts early is small, and competes with the requests being read."""
 
@@ -24,53 +34,88 @@ class Queries(NamedTuple):
     threshold: float
 
 
-def answer_all(batch: list[Queries]) -> list[list[Json] | Exception]:
-    """An encoder's failure reaches only the requests that share it."""
-    answers: list[list[Json] | Exception] = [[] for _ in batch]
+def answer_together(group: list[Queries]) -> list[bytes | Exception]:
+    """Answer requests that share an encoder. Each gets its JSON objects, joined by commas."""
+    models = [queries.model for queries in group]
+    prepared = [item for queries in group for item in queries.prepared]
+    metrics.PREDICTION_BATCH.observe(len(prepared))
+    try:
+        x = models[0].encoder.encode(prepared, models[0].initialization.device)
+        outputs = outputs_of(models, x, [len(queries.prepared) for queries in group])
+        return [
+            to_json(model.answer(output, top_k, threshold))[1:-1]
+            for (model, _, top_k, threshold), output in zip(group, outputs, strict=True)
+        ]
+    except Exception as error:
+        if len(group) == 1:
+            return [error]
+    # Each request is tried alone, so that only the one at fault fails.
+    return [answer_together([queries])[0] for queries in group]
+
+
+def answer_batch(batch: list[Queries]) -> list[bytes | Exception]:
     by_encoder = defaultdict(list)
     for index, queries in enumerate(batch):
         by_encoder[queries.model.encoder.key].append(index)
-    for group in by_encoder.values():
-        models = [batch[index].model for index in group]
-        prepared = [item for index in group for item in batch[index].prepared]
-        metrics.PREDICTION_BATCH.observe(len(prepared))
-        try:
-            x = models[0].encoder.encode(prepared, models[0].initialization.device)
-            outputs = outputs_of(models, x, [len(batch[index].prepared) for index in group])
-            for index, own in zip(group, outputs, strict=True):
-                model, _, top_k, threshold = batch[index]
-                answers[index] = model.answer(own, top_k, threshold)
-        except Exception as error:
-            for index in group:
-                answers[index] = answers[index] or error
-    return answers
+    answers: dict[int, bytes | Exception] = {}
+    for indices in by_encoder.values():
+        answers.update(zip(indices, answer_together([batch[i] for i in indices]), strict=True))
+    return [answers[index] for index in range(len(batch))]
 
 
 class Predictor:
     def __init__(self, models: ModelCache) -> None:
         self.models = models
-        self._batcher = Batcher(answer_all, BATCH_COST, LINGER_SECONDS)
-        self.stop = self._batcher.stop
+        self._interactive = Batcher(answer_batch, BATCH_COST, LINGER_SECONDS)
+        self._bulk = Batcher(answer_batch, BATCH_COST)
+
+    def stop(self) -> None:
+        self._interactive.stop()
+        self._bulk.stop()
 
     async def predict(
         self,
-        tenant: str,
-        version_pk: int,
+        ticket: Ticket,
+        model: AdaptedModel,
         inputs: Sequence[Input],
         top_k: int | None,
         threshold: float,
-    ) -> list[Json]:
-        """A large request goes in portions, between which the others get their turn."""
-        model = await self.models.get(version_pk)
+    ) -> list[bytes]:
+        """Return the predictions as runs of JSON objects.
+
+        A large request goes through the encoder in chunks, between which others get their turn.
+        """
         encoder, sizes = model.encoder, [len(value) for value in inputs]
+        scores = min(top_k or len(model.labels), len(model.labels))
+        self._reserve_reply(ticket, model, len(inputs), scores)
+        answer_cost = scores / SCORES_PER_COST + size_of(model) / MODEL_BYTES_PER_COST
+        encoding_cost = sum(map(encoder.cost, sizes))
+        cost = encoding_cost + len(inputs) * answer_cost
+        batcher = self._interactive if cost <= MAX_INTERACTIVE_COST else self._bulk
         answers = []
-        for part in encoder.chunks(sizes, BATCH_COST):
-            if encoder.kind == "text":  # Nothing to decode, so not worth a thread.
+        for part in encoder.chunks(sizes, BATCH_COST * encoding_cost / cost):
+            if encoder.kind == "text":  # A text needs no decoding, and so no thread.
                 prepared = model.prepare(inputs[part], part.start)
             else:
-                prepared = await run_in_threadpool(model.prepare, inputs[part], part.start)
-            effort = sum(map(encoder.cost, sizes[part]))
-            answers += await self._batcher.submit(
-                Queries(model, prepared, top_k, threshold), tenant, effort
-            )
+                chunk = CancellableList(inputs[part])
+                prepared = await ticket.run(model.prepare, chunk, part.start)
+            weight = sum(encoder.cost(size) + answer_cost for size in sizes[part])
+            queries = Queries(model, prepared, top_k, threshold)
+            answers.append(await batcher.submit(queries, ticket.account, weight))
         return answers
+
+    def _reserve_reply(
+        self, ticket: Ticket, model: AdaptedModel, queries: int, scores: int
+    ) -> None:
+        """Refuse a reply that would be too large, before any of it is computed."""
+        if queries * scores <= SCORES_PER_COST:
+            return
+        longest = sorted(len(to_json(label)) for label in model.labels)[-scores:]
+        size = queries * (sum(longest) + longest[-1] + scores * SCORE_BYTES)
+        if size > (limit := self.models.registry.settings.max_reply_bytes):
+            raise InputError(
+                f"the reply could have {size:,} bytes, more than the limit of {limit:,}; "
+                "ask for fewer scores, or send fewer queries in a call",
+                "top_k",
+            )
+        ticket.reserve(2 * size)  # The runs are in memory beside the joined reply.

@@ -4,15 +4,16 @@ from typing import Annotated, Any
 
 from fastapi import Path, Request
 
-from kshot.service.http import context
+from kshot.service.http.access import Scope, requires
 from kshot.service.http.context import caller
+from kshot.service.http.guard import create_router
 from kshot.service.schemas.base import Page
 from kshot.service.schemas.initializations import InitializationReply
 from kshot.service.schemas.values import REFERENCE
 from kshot.store import initializations
 from kshot.store.database import Row
 
-router = context.router("Initializations")
+router = create_router("Initializations")
 Name = Annotated[str, Path(pattern=REFERENCE, description="`name` or `name@version`.")]
 
 
@@ -21,6 +22,7 @@ def reply(row: Row, card: dict[str, Any]) -> InitializationReply:
 
 
 @router.get("/initializations")
+@requires(Scope.READ)
 def list_initializations(request: Request) -> Page[InitializationReply]:
     service, tenant = caller(request)
     with service.database.read() as connection:
@@ -28,6 +30,7 @@ def list_initializations(request: Request) -> Page[InitializationReply]:
 
 
 @router.get("/initializations/{name}")
+@requires(Scope.READ)
 def get_initialization(name: Name, request: Request) -> InitializationReply:
     service, tenant = caller(request)
     with service.database.read() as connection:
@@ -36,6 +39,7 @@ def get_initialization(name: Name, request: Request) -> InitializationReply:
 
 
 @router.delete("/initializations/{name}", status_code=204)
+@requires(Scope.WRITE)
 def delete_initialization(name: Name, request: Request) -> None:
     """409 while a task uses it, or if it is shared."""
     service, tenant = caller(request)

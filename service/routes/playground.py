@@ -1,4 +1,4 @@
-"""The playground's plain files. They hold no data, so they need no key."""
+"""Routes for the playground's static files. The files hold no data, so they need no key."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse
 
 FILES = {path.name: path for path in (Path(__file__).parents[1] / "playground").iterdir()}
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+"""The platform's own table is not used, because on Windows it can call scripts plain text."""
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -29,4 +31,4 @@ async def page() -> FileResponse:
 async def page_file(name: str) -> FileResponse:
     if name not in FILES:
         raise HTTPException(404, "there is no such file")
-    return FileResponse(FILES[name], headers=HEADERS)
+    return FileResponse(FILES[name], headers=HEADERS, media_type=MEDIA_TYPES[FILES[name].suffix])

@@ -1,12 +1,12 @@
-"""Tasks: create, replace, change, read, list and delete."""
+"""Routes that create, replace, change, read, list and delete tasks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastapi import Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from kshot.runtime.events import topic
-from kshot.service.http import context
+from kshot.service.http.access import Scope, requires
 from kshot.service.http.context import (
     Cursor,
     IdempotencyKey,
@@ -15,15 +15,18 @@ from kshot.service.http.context import (
     Wait,
     caller,
     service_of,
+    ticket_of,
 )
+from kshot.service.http.guard import create_router
+from kshot.service.http.replies import page
 from kshot.service.schemas.base import Page
 from kshot.service.schemas.tasks import PatchBody, TaskBody, TaskReply
 from kshot.store import tasks
 from kshot.store.database import Row
 
-router = context.router("Tasks")
+router = create_router("Tasks")
 ACCEPTED: dict[int | str, dict[str, Any]] = {
-    202: {"model": TaskReply, "description": "Stored, and not ready: see `status`."}
+    202: {"model": TaskReply, "description": "The task is stored but not ready; see `status`."}
 }
 
 
@@ -34,7 +37,7 @@ def is_settled(task: Row) -> bool:
 async def reply_to_edit(
     request: Request, edited: Row, wait: float, response: Response, ready_status: int = 200
 ) -> TaskReply:
-    """Any version from the edit's own on satisfies its waiter."""
+    """Wait until the edit's version or a later one is ready, and describe the task."""
 
     def is_ready(task: Row) -> bool:
         return bool((task.ready_version or 0) >= edited.version)
@@ -42,6 +45,7 @@ async def reply_to_edit(
     service, task = service_of(request), edited
     request.state.task_id = task.id
     if wait and not is_settled(task):
+        await request.close()  # The examples are stored, so they need not stay in memory.
         task = await service.waiters.until(
             topic(task.tenant, task.id),
             lambda: service.reader(tasks.get, edited.tenant, edited.id),
@@ -54,6 +58,7 @@ async def reply_to_edit(
 
 
 @router.post("/tasks", status_code=201, responses=ACCEPTED)
+@requires(Scope.WRITE)
 async def create_task(
     body: TaskBody,
     request: Request,
@@ -66,32 +71,41 @@ async def create_task(
     Images can also come as multipart files, each in a field named by its label.
     """
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.task_service.put, tenant, None, body, idempotency_key)
+    task = await ticket_of(request).run(
+        service.task_service.put, tenant, None, body, idempotency_key
+    )
     return await reply_to_edit(request, task, wait, response, 201)
 
 
 @router.put("/tasks/{task_id}", status_code=201, responses=ACCEPTED)
+@requires(Scope.WRITE)
 async def put_task(
     task_id: PathId, body: TaskBody, request: Request, response: Response, wait: Wait = 0
 ) -> TaskReply:
-    """The same under your own ID. The current support set changes nothing, or retries a failure."""
+    """Create or replace the task with this ID.
+
+    Sending the same support set again changes nothing. If the task had failed, it is retried.
+    """
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.task_service.put, tenant, task_id, body)
+    task = await ticket_of(request).run(service.task_service.put, tenant, task_id, body)
     return await reply_to_edit(request, task, wait, response, 201)
 
 
 @router.patch("/tasks/{task_id}", responses=ACCEPTED)
+@requires(Scope.WRITE)
 async def patch_task(
     task_id: PathId, body: PatchBody, request: Request, response: Response, wait: Wait = 0
 ) -> TaskReply:
     """Rename labels, or adapt the stored examples from another initialization."""
     service, tenant = caller(request)
-    task = await run_in_threadpool(service.task_service.patch, tenant, task_id, body)
+    task = await ticket_of(request).run(service.task_service.patch, tenant, task_id, body)
     return await reply_to_edit(request, task, wait, response)
 
 
 @router.get("/tasks/{task_id}")
+@requires(Scope.READ)
 async def get_task(task_id: PathId, request: Request, wait: Wait = 0) -> TaskReply:
+    """Read a task. With `wait`, the reply comes once it is ready or has failed."""
     service, tenant = caller(request)
     task = await service.waiters.until(
         topic(tenant, task_id),
@@ -102,18 +116,23 @@ async def get_task(task_id: PathId, request: Request, wait: Wait = 0) -> TaskRep
     return TaskReply.of(task)
 
 
-@router.get("/tasks")
-def list_tasks(request: Request, cursor: Cursor = None, limit: Limit = 50) -> Page[TaskReply]:
-    """The newest first."""
+@router.get("/tasks", response_model=Page[TaskReply])
+@requires(Scope.READ)
+async def list_tasks(request: Request, cursor: Cursor = None, limit: Limit = 50) -> Response:
+    """List your tasks, the newest first."""
     service, tenant = caller(request)
-    with service.database.read() as connection:
-        rows = tasks.page(connection, tenant, int(cursor or 0), limit + 1)
-    return Page.of(rows, limit, TaskReply.of)
+
+    def read(before: int, count: int) -> Sequence[Row]:
+        with service.database.read() as connection:
+            return tasks.page(connection, tenant, before, count)
+
+    return await ticket_of(request).run(page, read, TaskReply.of, cursor, limit)
 
 
 @router.delete("/tasks/{task_id}", status_code=204)
-def delete_task(task_id: PathId, request: Request) -> None:
+@requires(Scope.WRITE)
+async def delete_task(task_id: PathId, request: Request) -> None:
     """Erase the task with its examples and weights. This also cancels its adaptation."""
     service, tenant = caller(request)
-    service.task_service.delete(tenant, task_id)
+    await ticket_of(request).run(service.task_service.delete, tenant, task_id)
     service.waiters.wake(topic(tenant, task_id))

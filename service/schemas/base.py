@@ -1,7 +1,6 @@
 """The parts that the bodies of several resources share."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,6 +17,8 @@ class Body(BaseModel):
     """A request body refuses fields that it does not know."""
 
     model_config = ConfigDict(extra="forbid")
+    files_field: ClassVar[str | None] = None
+    """If this is set, the body may be a multipart form, whose files fill this field."""
 
 
 class Progress(BaseModel):
@@ -29,9 +30,3 @@ class Progress(BaseModel):
 class Page(BaseModel, Generic[Item]):
     items: list[Item]
     next_cursor: str | None = None
-
-    @classmethod
-    def of(cls, rows: Sequence[Any], limit: int, reply: Callable[[Any], Item]) -> Self:
-        """Build a page. One more row than `limit` shows that there is a next page."""
-        following = str(rows[limit - 1].pk) if len(rows) > limit else None
-        return cls(items=[reply(row) for row in rows[:limit]], next_cursor=following)

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from kshot.models.examples import Example, Input, Label
+from kshot.models.modalities import MODALITIES
 from kshot.service.schemas import values
 from kshot.service.schemas.base import Body, with_examples
 from kshot.service.schemas.values import InvalidValueError
@@ -22,6 +23,10 @@ class InputBody(Body):
         if [self.text, self.image, self.features].count(None) != 2:
             raise InvalidValueError("needs exactly one of text, image and features")
         return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in MODALITIES if getattr(self, kind) is not None)
 
     @property
     def input(self) -> Input:
@@ -49,6 +54,7 @@ class ExamplesBody(Body):
     model_config = with_examples(
         {"support": [{"text": "I want my money back", "label": "billing"}]}
     )
+    files_field = "support"
 
     support: list[ExampleBody] = Field(fail_fast=True)
     descriptions: dict[values.Text, values.Description] = Field(

@@ -14,6 +14,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
 
 class QueriesBody(Body):
     model_config = with_examples({"inputs": [{"text": "where is my card?"}], "top_k": 2})
+    files_field = "inputs"
 
     inputs: list[InputBody] = Field(min_length=1, fail_fast=True)
     top_k: Count | None = Field(default=None, description="How many scores; by default all.")

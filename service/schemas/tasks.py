@@ -30,7 +30,9 @@ class TaskBody(ExamplesBody):
         default=None, description="The default depends on the kind of input."
     )
     ttl_seconds: values.Seconds | None = Field(
-        default=None, description="The task is erased after this many seconds."
+        default=None,
+        description="The task is erased this long from now. Null keeps it for ever. A PUT without "
+        "this field leaves the expiry as it is.",
     )
 
 

@@ -1,24 +1,29 @@
-"""Making and changing tasks. Every change is checked, then committed, then queued."""
+"""Creating and changing tasks. Every change is checked, then committed, then queued."""
 
-import hashlib
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
 from kshot.models.errors import InputError
-from kshot.models.examples import Example
-from kshot.models.inference.adaptation import check_examples
 from kshot.models.modalities import MODALITIES
 from kshot.runtime.examples import as_example
 from kshot.runtime.registry import ModelRegistry
-from kshot.service.http.limits import MAX_SLOW_EXAMPLES, at_most
+from kshot.service.cancellation import CancellableList, check_cancelled
 from kshot.service.schemas.examples import ExamplesBody
 from kshot.service.schemas.tasks import PatchBody, TaskBody
-from kshot.service.tasks.support_sets import describe, is_unchanged, kind_of, received, to_store
+from kshot.service.tasks.costs import check_and_estimate, check_task_size
+from kshot.service.tasks.support_sets import (
+    describe,
+    examples_of,
+    is_unchanged,
+    request_digest,
+    to_store,
+)
 from kshot.store import examples, tasks
 from kshot.store.database import Row
 from kshot.store.errors import NotFoundError
@@ -26,88 +31,105 @@ from kshot.store.examples import StoredExample
 from kshot.store.fairness import SLOW
 
 COST_OF_ENCODED = 0.25
+"""This is the cost of adapting to an example whose embedding is stored."""
 
 
-def expiry(seconds: float | None) -> dict[str, Any]:
-    return {"expires_at": seconds and time.time() + seconds}
+class StaleCheckError(Exception):
+    """The task changed between a slow check and the transaction, so the check must be repeated."""
 
 
-def first_example(connection: Connection, task: Row) -> Example:
-    if not (stored := examples.read(connection, task.pk, limit=1)):
+def expiry(body: TaskBody | PatchBody) -> dict[str, Any]:
+    """Return the change to the task's expiry. A body without `ttl_seconds` makes none."""
+    if "ttl_seconds" not in body.model_fields_set:
+        return {}
+    return {"expires_at": body.ttl_seconds and time.time() + body.ttl_seconds}
+
+
+def first_examples(connection: Connection, task: Row, limit: int) -> list[StoredExample]:
+    if not (stored := examples.read(connection, task.pk, limit=limit)):
         raise NotFoundError("there is no such task")
-    return as_example(task.kind, stored[0])
+    return stored
 
 
 @dataclass(frozen=True)
 class TaskService:
+    """Decoding inputs can take long, so they are always checked outside the transaction."""
+
     registry: ModelRegistry
     notify: Callable[[], None]
 
     def put(self, tenant: str, id: str | None, body: TaskBody, key: str | None = None) -> Row:
         """Create or replace a task. Without an `id` it is always a new one."""
-        support = received(body)
-        # Under overload, a task that would be refused must not cost the decoding of its images.
-        if isinstance(support[0].input, bytes) and not key:
+        support, settings = examples_of(body), self.registry.settings
+        kind, first = body.support[0].kind, support[0].input
+        # Under overload, a task that would be refused must not cost the decoding of its files.
+        if MODALITIES[kind].binary and not key:
             with self.registry.database.read() as connection:
                 if not (id and tasks.find(connection, tenant, id)):
                     self.queued(connection, tenant, 0)
-        kind, first = kind_of(body), support[0].input
-        initialization = self.initialization(
-            tenant,
-            body.initialization
-            or MODALITIES[kind].choose_initialization([e.input for e in support]),
+        name = body.initialization or MODALITIES[kind].choose_initialization(
+            CancellableList(e.input for e in support)
         )
-        stored = [to_store(example) for example in support]
+        initialization_pk = self.find_initialization(tenant, name)
+        initialization = self.registry.load(initialization_pk)
+        stored = to_store(support)
         basis = {"columns": sorted(first) if isinstance(first, dict) else None}
-        values = describe(stored, basis, body.descriptions, self.registry.settings)
-        values |= {"kind": kind, "initialization_pk": initialization, **expiry(body.ttl_seconds)}
-        effort = self.checked(initialization, support, support[0])
-        effort = self.scheduled(initialization, len(support), effort)
+        values = describe(stored, basis, body.descriptions, settings)
+        values |= {"kind": kind, "initialization_pk": initialization_pk, **expiry(body)}
+        check_task_size(initialization, [len(e.content) for e in stored], first, settings)
+        cost = check_and_estimate(initialization, support, support[0])
+        cost = self.queue_cost(initialization_pk, cost)
         task_id = id or uuid.uuid4().hex
 
         def change(connection: Connection) -> None:
             task = tasks.find(connection, tenant, task_id, lock=True) if id else None
             if task is None:
-                state = self.queued(connection, tenant, effort)
+                state = self.queued(connection, tenant, cost)
                 examples.add(
                     connection, tasks.create(connection, tenant, task_id, values | state), stored
                 )
             elif (
-                task.initialization_pk != initialization
+                task.initialization_pk != initialization_pk
                 or task.summary["descriptions"] != values["summary"]["descriptions"]
                 or not is_unchanged(support, examples.read(connection, task.pk, content=False))
             ):
-                state = self.queued(connection, tenant, effort) | {"version": task.version + 1}
+                state = self.queued(connection, tenant, cost) | {"version": task.version + 1}
                 examples.remove(connection, task.pk)
                 examples.add(connection, task.pk, stored)
                 tasks.update(connection, task.pk, values | state)
             else:
-                state = self.queued(connection, tenant, effort) if task.status == "failed" else {}
-                tasks.update(connection, task.pk, state | expiry(body.ttl_seconds))
+                state = self.queued(connection, tenant, cost) if task.status == "failed" else {}
+                if changes := state | expiry(body):
+                    tasks.update(connection, task.pk, changes)
 
-        return self.commit(tenant, task_id, change, key, [id, body])
+        digest = request_digest(id, body, support) if key else ""
+        return self.commit(tenant, task_id, change, key, digest)
 
     def add(self, tenant: str, id: str, body: ExamplesBody, key: str | None = None) -> Row:
-        support = received(body)
-        new = [to_store(example) for example in support]
-        # Images take long to check, so that happens before the task is locked.
-        with self.registry.database.read() as connection:
-            seen = tasks.get(connection, tenant, id)
-            like = first_example(connection, seen)
-        checked = self.checked(seen.initialization_pk, support, like)
+        support = examples_of(body)
+        new = to_store(support)
+        digest = request_digest(id, body, support) if key else ""
 
         def change(connection: Connection) -> None:
-            task, effort = tasks.get(connection, tenant, id, lock=True), checked
-            if (task.pk, task.version) != (seen.pk, seen.version):
-                effort = self.checked(
-                    task.initialization_pk, support, first_example(connection, task)
-                )
+            task = tasks.get(connection, tenant, id, lock=True)
             old = examples.read(connection, task.pk, content=False)
+            if (task.initialization_pk, old[0].pk) != (seen.initialization_pk, first.pk):
+                raise StaleCheckError
             descriptions = task.summary["descriptions"] | body.descriptions
-            self.advance(connection, task, [*new, *old], descriptions, effort, sent=len(new))
+            self.advance(connection, task, [*new, *old], descriptions, cost, sent=len(new))
+            sizes = examples.sizes(connection, task.pk) + [len(e.content) for e in new]
+            check_task_size(initialization, sizes, like.input, self.registry.settings)
             examples.add(connection, task.pk, new)
 
-        return self.commit(tenant, id, change, key, [id, body])
+        while True:
+            with self.registry.database.read() as connection:
+                seen = tasks.get(connection, tenant, id)
+                (first,) = first_examples(connection, seen, 1)
+            initialization = self.registry.load(seen.initialization_pk)
+            like = as_example(seen.kind, first)
+            cost = check_and_estimate(initialization, support, like)
+            with suppress(StaleCheckError):
+                return self.commit(tenant, id, change, key, digest)
 
     def remove(self, tenant: str, id: str, example_id: str) -> Row:
         def change(connection: Connection) -> None:
@@ -123,20 +145,18 @@ class TaskService:
         return task
 
     def patch(self, tenant: str, id: str, body: PatchBody) -> Row:
-        initialization = (
-            self.initialization(tenant, body.initialization) if body.initialization else None
-        )
+        target = self.find_initialization(tenant, body.initialization) if body.initialization else 0
 
         def change(connection: Connection) -> None:
-            task, effort = tasks.get(connection, tenant, id, lock=True), 0.0
-            moves = initialization is not None and initialization != task.initialization_pk
-            old = examples.read(connection, task.pk, content=moves)
+            task = tasks.get(connection, tenant, id, lock=True)
+            moves = target and target != task.initialization_pk
+            old = examples.read(connection, task.pk, content=False)
             if body.labels.keys() - {str(label) for label in task.summary["labels"] or ()}:
                 raise InputError("a label to rename is not one of the task's", "labels")
-            if initialization and moves:
-                support = [as_example(task.kind, example) for example in old]
-                effort = self.checked(initialization, support, support[0])
-                tasks.update(connection, task.pk, {"initialization_pk": initialization})
+            if moves:
+                if (task.pk, task.version) != checked_version:
+                    raise StaleCheckError
+                tasks.update(connection, task.pk, {"initialization_pk": target})
                 task = tasks.get(connection, tenant, id)
             new = [e._replace(label=body.labels.get(str(e.label), e.label)) for e in old]
             if new != old:
@@ -144,39 +164,51 @@ class TaskService:
             if new != old or moves:
                 descriptions = task.summary["descriptions"].items()
                 renamed = {str(body.labels.get(label, label)): text for label, text in descriptions}
-                self.advance(connection, task, new, renamed, effort)
-            if "ttl_seconds" in body.model_fields_set:
-                tasks.update(connection, task.pk, expiry(body.ttl_seconds))
+                self.advance(connection, task, new, renamed, cost)
+            if changes := expiry(body):
+                tasks.update(connection, task.pk, changes)
 
-        return self.commit(tenant, id, change)
+        while True:
+            checked_version, cost = self.check_move(tenant, id, target) if target else (None, 0)
+            with suppress(StaleCheckError):
+                return self.commit(tenant, id, change)
+
+    def check_move(
+        self, tenant: str, id: str, initialization_pk: int
+    ) -> tuple[tuple[int, int] | None, float]:
+        """Check that a task suits another initialization. Return its key and version, and a cost.
+
+        All of its inputs have been checked before, so only the first page of them is read.
+        """
+        with self.registry.database.read() as connection:
+            task = tasks.get(connection, tenant, id)
+            if task.initialization_pk == initialization_pk:
+                return None, 0
+            sizes = examples.sizes(connection, task.pk)
+            count = examples.fitting(connection, task.pk, 0, len(sizes))
+            support = [as_example(task.kind, e) for e in first_examples(connection, task, count)]
+        initialization = self.registry.load(initialization_pk)
+        check_task_size(initialization, sizes, support[0].input, self.registry.settings)
+        cost = check_and_estimate(initialization, support, support[0])
+        return (task.pk, task.version), cost * len(sizes) / len(support)
 
     def delete(self, tenant: str, id: str) -> None:
         with self.registry.database.write() as connection:
             tasks.delete(connection, tasks.get(connection, tenant, id, lock=True).pk)
         self.registry.database.scrub()
 
-    def initialization(self, tenant: str, reference: str) -> int:
+    def find_initialization(self, tenant: str, reference: str) -> int:
         try:
             return self.registry.find(tenant, reference)
         except NotFoundError as error:
             raise InputError(str(error), "initialization") from None
 
-    def checked(self, initialization_pk: int, support: Sequence[Example], like: Example) -> float:
-        """Refuse examples that can't join `like`. Gives the effort of encoding them."""
-        initialization = self.registry.load(initialization_pk)
-        check_examples(initialization, support, like)
-        return sum(initialization.encoder.cost(len(example.input)) for example in support)
+    def queue_cost(self, initialization_pk: int, cost: float) -> float:
+        """Return the cost to queue a task with. A slow learner's task is never part of a batch."""
+        return SLOW if self.registry.load(initialization_pk).learner.slow else cost
 
-    def scheduled(self, initialization_pk: int, examples: int, effort: float) -> float:
-        """The effort to queue a task with. Refuses more examples than a slow learner takes."""
-        initialization = self.registry.load(initialization_pk)
-        if not initialization.learner.slow:
-            return effort
-        at_most(examples, MAX_SLOW_EXAMPLES, f"examples for {initialization.card.name}", "support")
-        return SLOW
-
-    def queued(self, connection: Connection, tenant: str, effort: float) -> dict[str, Any]:
-        return tasks.queued(connection, tenant, effort, self.registry.settings.max_queued_tasks)
+    def queued(self, connection: Connection, tenant: str, cost: float) -> dict[str, Any]:
+        return tasks.queued(connection, tenant, cost, self.registry.settings.max_queued_tasks)
 
     def advance(
         self,
@@ -184,15 +216,15 @@ class TaskService:
         task: Row,
         support: Sequence[StoredExample],
         descriptions: Mapping[str, str],
-        effort: float = 0,
+        cost: float = 0,
         sent: int = 0,
     ) -> None:
-        """Queue the task's next version, whose new inputs take `effort` to encode."""
+        """Queue the task's next version. `cost` is that of encoding its new inputs."""
         values = describe(support, task.summary, descriptions, self.registry.settings, sent)
         unfinished = task.status != "ready" and task.effort < SLOW
-        effort += task.effort if unfinished else COST_OF_ENCODED * len(support)
-        effort = self.scheduled(task.initialization_pk, len(support), effort)
-        values |= self.queued(connection, task.tenant, effort) | {"version": task.version + 1}
+        cost += task.effort if unfinished else COST_OF_ENCODED * len(support)
+        cost = self.queue_cost(task.initialization_pk, cost)
+        values |= self.queued(connection, task.tenant, cost) | {"version": task.version + 1}
         tasks.update(connection, task.pk, values)
 
     def commit(
@@ -201,10 +233,10 @@ class TaskService:
         id: str,
         change: Callable[[Connection], None],
         key: str | None = None,
-        request: object = None,
+        digest: str = "",
     ) -> Row:
         """Make the change, unless a request with this idempotency `key` has made it."""
-        digest = hashlib.sha256(repr(request).encode()).hexdigest() if key else ""
+        check_cancelled()
         with self.registry.database.write() as connection:
             if key and (earlier := tasks.replayed(connection, tenant, key, digest)):
                 return earlier

@@ -1,9 +1,12 @@
-"""Support sets between requests and the store: the rules that a whole one must meet."""
+"""Converting support sets from requests to the store, and the rules that one must meet."""
 
+import hashlib
 import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from kshot.models.errors import InputError
 from kshot.models.examples import (
@@ -14,9 +17,9 @@ from kshot.models.examples import (
     support_warnings,
     to_bytes,
 )
-from kshot.models.modalities import MODALITIES
 from kshot.runtime.settings import Settings
-from kshot.service.http.limits import at_most
+from kshot.service.cancellation import CancellableList
+from kshot.service.http.limits import MAX_SUMMARY_BYTES, at_most
 from kshot.service.schemas.examples import ExamplesBody
 from kshot.store.errors import ConflictError
 from kshot.store.examples import StoredExample
@@ -24,26 +27,31 @@ from kshot.store.examples import StoredExample
 NO_EXAMPLES = "it is empty; at least two labels are needed, or one example with a target"
 
 
-def kind_of(body: ExamplesBody) -> str:
-    return next(kind for kind in MODALITIES if getattr(body.support[0], kind) is not None)
-
-
-def received(body: ExamplesBody) -> list[Example]:
+def examples_of(body: ExamplesBody) -> list[Example]:
     if not body.support:
         raise InputError(NO_EXAMPLES, "support")
     support = [example.example() for example in body.support]
-    if body.descriptions and kind_of(body) != "text":
+    if body.descriptions and body.support[0].kind != "text":
         raise InputError("only text tasks take them", "descriptions")
     return support
 
 
-def to_store(example: Example) -> StoredExample:
-    id = example.id or secrets.token_hex(8)
-    return StoredExample(id, example.digest, example.label, example.target, to_bytes(example.input))
+def to_store(support: Sequence[Example]) -> list[StoredExample]:
+    return [
+        StoredExample(e.id or secrets.token_hex(8), e.digest, e.label, e.target, to_bytes(e.input))
+        for e in CancellableList(support)
+    ]
+
+
+def request_digest(task_id: str | None, body: ExamplesBody, support: Sequence[Example]) -> str:
+    """Return what identifies a request for idempotency. Inputs count by their own digests."""
+    options = body.model_dump(exclude={"support"}, exclude_defaults=True)
+    examples = [(e.id, e.digest, e.label, e.target) for e in support]
+    return hashlib.sha256(to_json([task_id, options, examples])).hexdigest()
 
 
 def is_unchanged(sent: Sequence[Example], stored: Sequence[StoredExample]) -> bool:
-    """Whatever the order. An example sent without an ID matches one with any."""
+    """Compare in any order. An example that is sent without an ID matches one with any ID."""
     old = Counter((e.digest, e.label, e.target) for e in stored)
     new = Counter((e.digest, e.label, e.target) for e in sent)
     named = {(e.id, e.digest, e.label, e.target) for e in stored}
@@ -57,7 +65,10 @@ def describe(
     settings: Settings,
     sent: int | None = None,
 ) -> dict[str, Any]:
-    """Check a whole support set, of which the first `sent` are this request's, or all."""
+    """Check a whole support set, and return the task's columns that describe it.
+
+    The first `sent` examples come from this request. By default all of them do.
+    """
     if not support:
         raise InputError(NO_EXAMPLES, "support")
     at_most(len(support), settings.max_examples, "examples", "support")
@@ -81,4 +92,6 @@ def describe(
         "descriptions": {label: descriptions[label] for label in sorted(described)},
         "warnings": support_warnings(labelled),
     }
+    size = len(to_json([basis.get("columns"), labels, summary["descriptions"]]))
+    at_most(size, MAX_SUMMARY_BYTES, "bytes of labels, descriptions and column names", "body")
     return {"example_count": len(support), "summary": {**basis, **summary}}
