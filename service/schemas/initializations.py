@@ -1,10 +1,52 @@
 """The reply that describes an initialization."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kshot.models.examples import Label
+from kshot.service.schemas.reports import OrAnyJson, Record, Scores
+
+
+class Component(Record, total=False):
+    """A network or a learner. Its other keys are its own options."""
+
+    name: str
+
+
+class EncoderCard(Component, total=False):
+    """An encoder. Its other keys are its own options."""
+
+    model: str
+    """A pretrained encoder's name on Hugging Face."""
+    revision: str | None
+
+
+class TargetScale(Record, total=False):
+    mean: float | None
+    spread: float | None
+
+
+class TrainingData(Record, total=False):
+    name: str
+    generated: bool
+    rows: int
+    digest: str
+
+
+class TrainingRecord(Record, total=False):
+    """This says how an initialization was trained. Its other keys are the training's options."""
+
+    command: str
+    credit: str
+    data: list[TrainingData]
+    seed: int
+    steps: int
+    steps_run: int
+    validation_loss: list[list[float | None]]
+    """Each item is a step and the loss at that step."""
+    base: "TrainingRecord"
+    """The record of the initialization that the training started from."""
 
 
 class InitializationReply(BaseModel):
@@ -15,9 +57,12 @@ class InitializationReply(BaseModel):
     shared: bool
     kind: Literal["text", "image", "features"]
     answers: list[Literal["label", "target"]]
-    encoder: dict[str, Any]
-    network: dict[str, Any]
-    learner: dict[str, Any]
+    encoder: OrAnyJson[EncoderCard]
+    network: OrAnyJson[Component]
+    learner: OrAnyJson[Component]
     labels: list[Label]
-    training: dict[str, Any]
-    scores: dict[str, Any]
+    target_scale: OrAnyJson[TargetScale] | None = Field(
+        default=None, description="This is null if each task's targets set their own scale."
+    )
+    training: OrAnyJson[TrainingRecord]
+    scores: OrAnyJson[Scores]

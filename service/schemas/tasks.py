@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from kshot.service.schemas.reports import OrAnyJson, Quality, Timings
 from kshot.models.examples import Label
 from kshot.service.schemas import values
 from kshot.service.schemas.base import Body, Progress, Status, with_examples
@@ -59,7 +60,7 @@ class TaskReply(BaseModel):
     columns: list[str] | None = Field(description="The keys of `features`, if they are objects.")
     descriptions: dict[str, str]
     example_count: int
-    quality: dict[str, Any] | None = None
+    quality: OrAnyJson[Quality] | None = None
     responsibilities: list[float] | None = Field(
         default=None, description="How well each component of a mixture fits the task."
     )
@@ -71,7 +72,7 @@ class TaskReply(BaseModel):
     error: str | None = None
     created_at: datetime
     expires_at: datetime | None
-    timings: dict[str, float] = {}
+    timings: OrAnyJson[Timings] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, task: Row) -> "TaskReply":

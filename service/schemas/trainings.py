@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from kshot.service.schemas.reports import OrAnyJson, Scores
 from kshot.models.artifacts.names import NAME
 from kshot.service.schemas import values
 from kshot.service.schemas.base import Body, Progress, Status, with_examples
@@ -37,7 +38,7 @@ class TrainingReply(BaseModel):
     promoted: bool | None = Field(
         default=None, description="Whether it beat its base, and so took the name."
     )
-    scores: dict[str, Any] | None = None
+    scores: OrAnyJson[Scores] | None = None
     error: str | None = None
     created_at: datetime
 
