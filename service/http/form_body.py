@@ -2,6 +2,7 @@
 
 import math
 from io import BytesIO
+from pathlib import PurePath
 from typing import Any, cast
 
 from python_multipart import FormParser
@@ -9,6 +10,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 
 from kshot.models.errors import InputError
+from kshot.models.modalities import MODALITIES
 from kshot.runtime.settings import Settings
 from kshot.service.cancellation import check_cancelled
 from kshot.service.http.limits import MAX_FIELDS, MAX_ITEM_BYTES, at_most, check_length
@@ -28,6 +30,15 @@ def decode(raw: bytes | None) -> str:
         return (raw or b"").decode("latin-1")
 
 
+def kind_of_file(file: File, files_field: str) -> str:
+    """A query's field may name its modality. Else the suffix decides, and else the first."""
+    kinds = [kind for kind, modality in MODALITIES.items() if modality.binary]
+    if files_field != "support" and (name := decode(file.field_name)) in kinds:
+        return name
+    suffix = PurePath(decode(file.file_name)).suffix.lower()
+    return next((kind for kind in kinds if suffix in MODALITIES[kind].suffixes), kinds[0])
+
+
 def parse(
     content: bytearray, content_type: str, files_field: str, settings: Settings
 ) -> dict[str, Any]:
@@ -40,7 +51,9 @@ def parse(
         check_length(files_field, len(items) + 1, settings)
         at_most(file.size, MAX_ITEM_BYTES, "bytes", f"{files_field}[{len(items)}]")
         label = {"label": decode(file.field_name)} if files_field == "support" else {}
-        items.append({"image": cast(BytesIO, file.file_object).getvalue(), **label})
+        items.append(
+            {kind_of_file(file, files_field): cast(BytesIO, file.file_object).getvalue(), **label}
+        )
 
     def on_field(field: Field) -> None:
         name, value = decode(field.field_name), decode(field.value)

@@ -2,6 +2,7 @@
 
 from kshot.models.errors import InputError
 from kshot.models.learners.kernel.confidence import MAX_MEASURED
+from kshot.models.modalities import MODALITIES
 from kshot.runtime.settings import MEBIBYTE, Settings
 
 MAX_FIELDS = 100
@@ -46,7 +47,8 @@ def check_counts(document: object, settings: Settings) -> None:
 
 def check_item(item: dict[str, object], place: str, settings: Settings) -> None:
     at_most(len(item), MAX_FIELDS, "fields", place)
-    if isinstance(row := item.get("features"), list | dict):
-        at_most(len(row), settings.max_features, "values", f"{place}.features")
-    if isinstance(text := item.get("text"), str):
-        at_most(len(text), settings.max_text_length, "characters", f"{place}.text")
+    for kind, modality in MODALITIES.items():
+        if isinstance(value := item.get(kind), list | dict):
+            at_most(len(value), settings.max_features, "values", f"{place}.{kind}")
+        elif isinstance(value, str) and not modality.binary:
+            at_most(len(value), settings.max_text_length, "characters", f"{place}.{kind}")

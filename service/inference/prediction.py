@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from kshot.models.errors import InputError
-from kshot.models.examples import Input
+from kshot.models.examples import Label
 from kshot.models.inference.adapted_model import AdaptedModel, outputs_of
 from kshot.service import metrics
 from kshot.service.batching import Batcher
 from kshot.service.cancellation import CancellableList
 from kshot.service.http.admission import Ticket
-from kshot.service.inference.model_cache import ModelCache, size_of
+from kshot.service.inference.model_cache import ModelCache
+from kshot.service.schemas.examples import check_kind
+from kshot.service.schemas.predictions import QueriesBody
+from kshot.store.database import Row
 
 BATCH_COST = 128
 """Costs are in the unit of `Encoder.cost`, where encoding one sentence takes 1."""
@@ -67,50 +70,47 @@ class Predictor:
     def __init__(self, models: ModelCache) -> None:
         self.models = models
         self._interactive = Batcher(answer_batch, BATCH_COST, LINGER_SECONDS)
-        self._bulk = Batcher(answer_batch, BATCH_COST)
+        self._bulk = Batcher(answer_batch, BATCH_COST, LINGER_SECONDS)
 
     def stop(self) -> None:
         self._interactive.stop()
         self._bulk.stop()
 
-    async def predict(
-        self,
-        ticket: Ticket,
-        model: AdaptedModel,
-        inputs: Sequence[Input],
-        top_k: int | None,
-        threshold: float,
-    ) -> list[bytes]:
+    async def predict(self, ticket: Ticket, version: Row, body: QueriesBody) -> list[bytes]:
         """Return the predictions as runs of JSON objects.
 
         A large request goes through the encoder in chunks, between which others get their turn.
         """
+        model = await self.models.get(version, ticket)
+        check_kind(body.inputs, model.encoder.kind, "the task", "inputs")
+        inputs, labels = [query.input for query in body.inputs], model.task_type.classes
         encoder, sizes = model.encoder, [len(value) for value in inputs]
-        scores = min(top_k or len(model.labels), len(model.labels))
-        self._reserve_reply(ticket, model, len(inputs), scores)
-        answer_cost = scores / SCORES_PER_COST + size_of(model) / MODEL_BYTES_PER_COST
+        scores = min(body.top_k or len(labels), len(labels))
+        self._reserve_reply(ticket, labels, len(inputs), scores)
+        answer_cost = scores / SCORES_PER_COST + version.size / MODEL_BYTES_PER_COST
         encoding_cost = sum(map(encoder.cost, sizes))
         cost = encoding_cost + len(inputs) * answer_cost
         batcher = self._interactive if cost <= MAX_INTERACTIVE_COST else self._bulk
         answers = []
         for part in encoder.chunks(sizes, BATCH_COST * encoding_cost / cost):
-            if encoder.kind == "text":  # A text needs no decoding, and so no thread.
+            # A short text needs no decoding, and so is not worth a thread.
+            if batcher is self._interactive and isinstance(inputs[0], str):
                 prepared = model.prepare(inputs[part], part.start)
             else:
                 chunk = CancellableList(inputs[part])
                 prepared = await ticket.run(model.prepare, chunk, part.start)
             weight = sum(encoder.cost(size) + answer_cost for size in sizes[part])
-            queries = Queries(model, prepared, top_k, threshold)
+            queries = Queries(model, prepared, body.top_k, body.unknown_threshold)
             answers.append(await batcher.submit(queries, ticket.account, weight))
         return answers
 
     def _reserve_reply(
-        self, ticket: Ticket, model: AdaptedModel, queries: int, scores: int
+        self, ticket: Ticket, labels: Sequence[Label], queries: int, scores: int
     ) -> None:
         """Refuse a reply that would be too large, before any of it is computed."""
         if queries * scores <= SCORES_PER_COST:
             return
-        longest = sorted(len(to_json(label)) for label in model.labels)[-scores:]
+        longest = sorted(len(to_json(label)) for label in labels)[-scores:]
         size = queries * (sum(longest) + longest[-1] + scores * SCORE_BYTES)
         if size > (limit := self.models.registry.settings.max_reply_bytes):
             raise InputError(

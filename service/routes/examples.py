@@ -35,7 +35,7 @@ def describe_example(kind: str, example: StoredExample) -> dict[str, Any]:
     return {"id": example.id, kind: shown, **answer}
 
 
-@router.get("/tasks/{task_id}/examples", response_model=Page[ExampleReply])
+@router.get("/tasks/{task_id}/examples", response_model=Page[ExampleReply])  # type: ignore[valid-type]
 @requires(Scope.READ)
 async def list_examples(
     task_id: PathId, request: Request, cursor: Cursor = None, limit: Limit = 100

@@ -39,11 +39,8 @@ async def predict(task_id: PathId, body: QueriesBody, request: Request, wait: Wa
     """Answer queries. Images can also come as multipart files."""
     service, tenant = caller(request)
     version = await ready_version(service, tenant, task_id, body.version, wait)
-    inputs = [query.input for query in body.inputs]
-    model = await service.predictor.models.get(version, ticket := ticket_of(request))
-    runs = await service.predictor.predict(
-        ticket, model, inputs, body.top_k, body.unknown_threshold
-    )
+    ticket = ticket_of(request)
+    runs = await service.predictor.predict(ticket, version, body)
     fields = {"task_id": task_id, "version": version.number}
     if len(runs) > 1:
         return await ticket.run(json_with_list, fields, "predictions", runs)

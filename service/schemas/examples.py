@@ -1,27 +1,39 @@
 """Inputs and examples, as clients send and read them."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self, cast
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, PlainValidator, WithJsonSchema, create_model, model_validator
 
+from kshot.models.errors import InputError
 from kshot.models.examples import Example, Input, Label
 from kshot.models.modalities import MODALITIES
+from kshot.models.modalities.base import Modality
 from kshot.service.schemas import values
 from kshot.service.schemas.base import Body, with_examples
 from kshot.service.schemas.values import InvalidValueError
 
 
-class InputBody(Body):
-    """An input has exactly one of these fields."""
+def input_field(modality: Modality) -> tuple[Any, None]:
+    """Return the type and the default of the field that carries this kind of input."""
+    reader = PlainValidator(values.validator(modality.from_json))
+    return Annotated[object, reader, WithJsonSchema(modality.schema)] | None, None
 
-    text: values.Text | None = None
-    image: values.Image | None = None
-    features: values.Features | None = None
+
+INPUT_FIELDS: dict[str, Any] = {kind: input_field(each) for kind, each in MODALITIES.items()}
+if TYPE_CHECKING:
+    InputFields = Body
+else:
+    InputFields = create_model("InputFields", __base__=Body, **INPUT_FIELDS)
+
+
+class InputBody(InputFields):
+    """An input has exactly one of these fields."""
 
     @model_validator(mode="after")
     def has_one_input(self) -> Self:
-        if [self.text, self.image, self.features].count(None) != 2:
-            raise InvalidValueError("needs exactly one of text, image and features")
+        if sum(getattr(self, kind) is not None for kind in MODALITIES) != 1:
+            raise InvalidValueError(f"needs exactly one of {', '.join(MODALITIES)}")
         return self
 
     @property
@@ -30,7 +42,14 @@ class InputBody(Body):
 
     @property
     def input(self) -> Input:
-        return next(part for part in (self.text, self.image, self.features) if part is not None)
+        return cast(Input, getattr(self, self.kind))
+
+
+def check_kind(items: Sequence[InputBody], kind: str, taker: str, place: str) -> None:
+    """Refuse items of another kind. Their values cannot show it, as all files are bytes."""
+    for index, item in enumerate(items):
+        if getattr(item, kind) is None:
+            raise InputError(f"{taker} takes {kind}, not {item.kind}", f"{place}[{index}]")
 
 
 class ExampleBody(InputBody):
@@ -62,10 +81,6 @@ class ExamplesBody(Body):
     )
 
 
-class ExampleReply(BaseModel):
-    id: str
-    text: str | None = None
-    image: str | None = None
-    features: list[Any] | dict[str, Any] | None = None
-    label: Label | None = None
-    target: float | None = None
+ExampleReply = create_model(
+    "ExampleReply", id=str, **INPUT_FIELDS, label=(Label | None, None), target=(float | None, None)
+)

@@ -1,10 +1,9 @@
 """The reply that describes an initialization."""
 
-from typing import Literal
-
 from pydantic import BaseModel, Field
 
-from kshot.models.examples import Label
+from kshot.models.examples import Answer, Label
+from kshot.service.schemas import values
 from kshot.service.schemas.reports import OrAnyJson, Record, Scores
 
 
@@ -55,8 +54,8 @@ class InitializationReply(BaseModel):
     name: str
     version: str
     shared: bool
-    kind: Literal["text", "image", "features"]
-    answers: list[Literal["label", "target"]]
+    kind: values.Kind
+    answers: list[Answer]
     encoder: OrAnyJson[EncoderCard]
     network: OrAnyJson[Component]
     learner: OrAnyJson[Component]

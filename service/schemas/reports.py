@@ -4,7 +4,7 @@ Stored reports outlive the code that wrote them. So every key is optional, unkno
 and a report that does not match its type is served as it is. A float is null if it was not finite.
 """
 
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import ConfigDict, with_config
 from pydantic.json_schema import SkipJsonSchema
@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from kshot.models.examples import Label
 
 Report = TypeVar("Report")
-OrAnyJson = Report | SkipJsonSchema[dict[str, Any]]
+OrAnyJson: TypeAlias = Report | SkipJsonSchema[dict[str, Any]]
 
 
 @with_config(ConfigDict(extra="allow", strict=True, use_attribute_docstrings=True))

@@ -1,15 +1,14 @@
 """The bodies that create, change and describe a task."""
 
 from datetime import datetime
-from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from kshot.service.schemas.reports import OrAnyJson, Quality, Timings
 from kshot.models.examples import Label
 from kshot.service.schemas import values
 from kshot.service.schemas.base import Body, Progress, Status, with_examples
 from kshot.service.schemas.examples import ExamplesBody
+from kshot.service.schemas.reports import OrAnyJson, Quality, Timings
 from kshot.store.database import Row
 
 
@@ -55,7 +54,7 @@ class TaskReply(BaseModel):
     version: int
     ready_version: int | None
     initialization: str
-    kind: Literal["text", "image", "features"]
+    kind: values.Kind
     labels: list[Label] | None
     columns: list[str] | None = Field(description="The keys of `features`, if they are objects.")
     descriptions: dict[str, str]

@@ -1,14 +1,14 @@
 """The bodies that start and describe a meta-training."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from kshot.service.schemas.reports import OrAnyJson, Scores
 from kshot.models.artifacts.names import NAME
 from kshot.service.schemas import values
 from kshot.service.schemas.base import Body, Progress, Status, with_examples
+from kshot.service.schemas.reports import OrAnyJson, Scores
 from kshot.store.database import Row
 
 MAX_TASKS = 10_000

@@ -14,7 +14,7 @@ from kshot.models.modalities import MODALITIES
 from kshot.runtime.examples import as_example
 from kshot.runtime.registry import ModelRegistry
 from kshot.service.cancellation import CancellableList, check_cancelled
-from kshot.service.schemas.examples import ExamplesBody
+from kshot.service.schemas.examples import ExamplesBody, check_kind
 from kshot.service.schemas.tasks import PatchBody, TaskBody
 from kshot.service.tasks.costs import check_and_estimate, check_task_size
 from kshot.service.tasks.support_sets import (
@@ -72,6 +72,7 @@ class TaskService:
         )
         initialization_pk = self.find_initialization(tenant, name)
         initialization = self.registry.load(initialization_pk)
+        check_kind(body.support, initialization.card.kind, initialization.card.name, "support")
         stored = to_store(support)
         basis = {"columns": sorted(first) if isinstance(first, dict) else None}
         values = describe(stored, basis, body.descriptions, settings)
@@ -126,6 +127,7 @@ class TaskService:
                 seen = tasks.get(connection, tenant, id)
                 (first,) = first_examples(connection, seen, 1)
             initialization = self.registry.load(seen.initialization_pk)
+            check_kind(body.support, seen.kind, "the task", "support")
             like = as_example(seen.kind, first)
             cost = check_and_estimate(initialization, support, like)
             with suppress(StaleCheckError):
@@ -188,6 +190,8 @@ class TaskService:
             count = examples.fitting(connection, task.pk, 0, len(sizes))
             support = [as_example(task.kind, e) for e in first_examples(connection, task, count)]
         initialization = self.registry.load(initialization_pk)
+        if (card := initialization.card).kind != task.kind:
+            raise InputError(f"{card.name} takes {card.kind}, not {task.kind}", "initialization")
         check_task_size(initialization, sizes, support[0].input, self.registry.settings)
         cost = check_and_estimate(initialization, support, support[0])
         return (task.pk, task.version), cost * len(sizes) / len(support)

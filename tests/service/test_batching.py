@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from kshot.runtime.settings import Settings
 from kshot.service.batching import Batcher
 from kshot.service.http.admission import Admission
 from kshot.service.inference.prediction import Predictor, Queries, answer_batch
+from kshot.service.schemas.predictions import QueriesBody
 from kshot.store.errors import BusyError
 
 
@@ -41,10 +43,14 @@ def test_a_cheap_request_is_answered_while_a_costly_one_is_being_encoded(model, 
         return encode(self, prepared, device)
 
     async def main():
-        predictor, admission = Predictor(None), Admission(Settings())
+        async def get(version, ticket):
+            return model
+
+        predictor, admission = Predictor(SimpleNamespace(get=get)), Admission(Settings())
 
         def predict(count):
-            return predictor.predict(admission.admit(count), model, [[1.0]] * count, None, 0.5)
+            body = QueriesBody(inputs=[{"features": [1]}] * count)
+            return predictor.predict(admission.admit(count), SimpleNamespace(size=0), body)
 
         costly = asyncio.ensure_future(predict(500))
         await asyncio.to_thread(encoding.wait)

@@ -17,7 +17,9 @@ VALUES = st.recursive(
     max_leaves=12,
 )
 BODIES = st.builds(
-    lambda document, indent, ascii: json.dumps(document, indent=indent, ensure_ascii=ascii).encode(),
+    lambda document, indent, ascii: json.dumps(
+        document, indent=indent, ensure_ascii=ascii
+    ).encode(),
     st.dictionaries(TEXT, VALUES, max_size=4),
     st.sampled_from([None, 1]),
     st.booleans(),
@@ -77,7 +79,10 @@ def test_broken_punctuation_between_runs_is_refused(tiny_blocks, content):
     ("support", "words"),
     [
         ([{"features": [0] * 17}] * 3, "limit of 50 cells"),
-        ([{"features": [0]}, {"features": dict.fromkeys("abcdefghijklmnopqrstu")}], r"support\[1\]"),
+        (
+            [{"features": [0]}, {"features": dict.fromkeys("abcdefghijklmnopqrstu")}],
+            r"support\[1\]",
+        ),
         ([{}] * 6, "6 examples"),
         ([{}] * 200_000, "values"),
     ],

@@ -2,7 +2,6 @@
 
 import json
 import socket
-import time
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -23,7 +22,7 @@ SINUSOID = {"initialization": "sinusoid-maml", "support": wave(0)[0]}
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     limits = {"max_open_requests": OPEN_REQUESTS, "stall_seconds": STALL_SECONDS, "max_cells": 100}
-    sizes = {"max_open_bytes": 2**25, "max_reply_bytes": 2**20, "max_task_bytes": 2**18}
+    sizes = {"max_open_bytes": 25_000_000, "max_reply_bytes": 2**20, "max_task_bytes": 2**18}
     with Api(tmp_path_factory.mktemp("limits"), threads=1, **limits, **sizes) as api:
         yield api
 
@@ -59,7 +58,10 @@ class Tenant:
             f"{method} /v1{path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             f"Authorization: Bearer {key or self.key}\r\nContent-Length: {length or len(content)}"
         )
-        client.sendall(head.encode() + b"\r\n\r\n" + content)
+        client.sendall(head.encode() + b"\r\nExpect: 100-continue\r\n\r\n")
+        if content or length:  # The service asks for the body once it has admitted the request.
+            assert client.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            client.sendall(content)
         return client
 
     def status(self):
@@ -85,7 +87,7 @@ def huge_images(count):
 def test_stalled_uploads_from_a_predict_only_key_lock_nobody_else_out_and_get_408(tenant):
     path = "/tasks/wave/predictions"
     clients = tenant.fill("POST", path, b"{", length=1000, key=tenant.predict_key)
-    eventually(lambda: tenant.predictor.post(path, json=QUERY).status_code == 429)
+    assert tenant.predictor.post(path, json=QUERY).status_code == 429
     assert tenant.http.post(path, json=QUERY).status_code == 200
     assert {client.recv(12) for client in clients} == {b"HTTP/1.1 408"}
     assert tenant.predictor.post(path, json=QUERY).status_code == 200
@@ -93,7 +95,7 @@ def test_stalled_uploads_from_a_predict_only_key_lock_nobody_else_out_and_get_40
 
 def test_delete_is_served_while_the_tenant_is_at_its_limit(tenant):
     tenant.fill("POST", "/tasks", b"{", length=1000)
-    eventually(lambda: tenant.status() == 429)
+    assert tenant.status() == 429
     assert tenant.http.delete("/tasks/wave").status_code == 204
 
 
@@ -115,7 +117,7 @@ def test_memory_is_counted_when_a_body_arrives_and_not_when_it_is_declared(tenan
 def test_work_stops_when_its_client_leaves_and_nothing_is_stored(tenant):
     content = json.dumps({"support": huge_images(150) * 2, "initialization": "image"}).encode()
     clients = tenant.fill("PUT", "/tasks/left", content)
-    eventually(lambda: tenant.status() == 429)
+    assert tenant.status() == 429
     for client in clients:
         client.close()
     eventually(lambda: tenant.service.log.read_text().count('"task_id": "left"') == len(clients))
@@ -123,21 +125,18 @@ def test_work_stops_when_its_client_leaves_and_nothing_is_stored(tenant):
 
 
 def test_an_unread_reply_counts_as_memory_until_its_client_is_dropped(tenant):
-    descriptions = {f"{n}": "x" * 10_000 for n in range(350)}
-    support = [{"text": "a", "label": label} for label in descriptions]
-    for _ in range(6):
-        body = {"support": support, "descriptions": descriptions}
+    row = {f"{n:0>9000}": 1 for n in range(25)}
+    for _ in range(80):
+        body = {"support": [{"features": row, "target": 1}]}
         assert tenant.http.post("/tasks", json=body).status_code == 202
-    first = tenant.http.get("/tasks").json()
+    first = tenant.http.get("/tasks?limit=100").json()
     rest = tenant.http.get("/tasks", params={"cursor": first["next_cursor"]}).json()
-    assert (len(first["items"]), len(rest["items"]), rest["next_cursor"]) == (5, 2, None)
-    client = tenant.start("GET", "/tasks")
+    assert len(first["items"]) < 80
+    assert (len(first["items"] + rest["items"]), rest["next_cursor"]) == (81, None)
+    client = tenant.start("GET", "/tasks?limit=100")
     assert client.recv(12) == b"HTTP/1.1 200"
-    assert tenant.http.get("/tasks").status_code == 429
-    time.sleep(STALL_SECONDS)
-    eventually(lambda: tenant.http.get("/tasks").status_code == 200)
-    for task in first["items"] + rest["items"]:
-        tenant.http.delete(f"/tasks/{task['id']}")
+    assert tenant.http.get("/tasks?limit=100").status_code == 429
+    eventually(lambda: tenant.http.get("/tasks?limit=100").status_code == 200)
 
 
 def test_headers_that_never_end_close_the_connection(tenant):
