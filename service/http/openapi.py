@@ -7,9 +7,10 @@ from fastapi import APIRouter, FastAPI
 
 from kshot.service.http import form_body
 from kshot.service.http.guard import GuardedRoute
+from kshot.service.http.problems import Problem
 from kshot.service.schemas.base import Body
 
-FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+FILE = {"type": "string", "format": "binary"}
 
 
 def form_schema(body: type[Body]) -> dict[str, Any]:
@@ -21,11 +22,11 @@ def form_schema(body: type[Body]) -> dict[str, Any]:
         if field.get("type") not in ("array", "object")
     }
     if body.files_field == "support":
-        description = "Each file is an example, and the name of its field is its label."
-        files: dict[str, Any] = {"properties": scalars, "additionalProperties": FILES}
+        description = "Each file is an example. Its field's name is its label, and may repeat."
+        files: dict[str, Any] = {"properties": scalars, "additionalProperties": FILE}
     else:
         description = "Each file is a query, whatever the name of its field."
-        files = {"properties": {"files": FILES, **scalars}}
+        files = {"properties": {"files": {"type": "array", "items": FILE}, **scalars}}
     return {"title": f"{body.__name__}Form", "type": "object", "description": description, **files}
 
 
@@ -37,6 +38,7 @@ def install(app: FastAPI, routers: Iterable[APIRouter]) -> None:
     def extended() -> dict[str, Any]:
         document = generate()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
         for route in routes:
             for method in route.methods or ():
                 operation = document["paths"][route.path_format][method.lower()]

@@ -38,8 +38,9 @@ class Problem(BaseModel):
     detail: str
 
 
+PROBLEM_SCHEMA = {"$ref": "#/components/schemas/Problem"}
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    status: {"description": text, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    status: {"description": text, "content": {MEDIA_TYPE: {"schema": PROBLEM_SCHEMA}}}
     for status, text in [("4XX", "The request is at fault."), ("5XX", "Try again later.")]
 }
 
