@@ -84,7 +84,8 @@ class Predictor:
         model = await self.models.get(version, ticket)
         check_kind(body.inputs, model.encoder.kind, "the task", "inputs")
         inputs, labels = [query.input for query in body.inputs], model.task_type.classes
-        encoder, sizes = model.encoder, [len(value) for value in inputs]
+        encoder = model.encoder
+        sizes = [encoder.size(value) for value in inputs]
         scores = min(body.top_k or len(labels), len(labels))
         self._reserve_reply(ticket, labels, len(inputs), scores)
         answer_cost = scores / SCORES_PER_COST + version.size / MODEL_BYTES_PER_COST

@@ -1,7 +1,10 @@
 """The reply that describes an initialization."""
 
-from pydantic import BaseModel, Field
+from typing import Annotated
 
+from pydantic import BaseModel, BeforeValidator, Field
+
+from kshot.models.encoders import public_spec
 from kshot.models.examples import Answer, Label
 from kshot.service.schemas import values
 from kshot.service.schemas.reports import OrAnyJson, Record, Scores
@@ -56,7 +59,7 @@ class InitializationReply(BaseModel):
     shared: bool
     kind: values.Kind
     answers: list[Answer]
-    encoder: OrAnyJson[EncoderCard]
+    encoder: Annotated[OrAnyJson[EncoderCard], BeforeValidator(public_spec)]
     network: OrAnyJson[Component]
     learner: OrAnyJson[Component]
     labels: list[Label]

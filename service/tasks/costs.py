@@ -24,7 +24,8 @@ def check_and_estimate(
     started = time.thread_time()
     check_examples(initialization, CancellableList(support), like)
     measured = COST_PER_CHECK_SECOND * (time.thread_time() - started)
-    return max(measured, sum(initialization.encoder.cost(len(e.input)) for e in support))
+    encoder = initialization.encoder
+    return max(measured, sum(encoder.cost(encoder.size(e.input)) for e in support))
 
 
 def check_task_size(
