@@ -23,9 +23,10 @@ from kshot.models.encoders.pretrained import (
     read_json,
     read_transformer,
 )
-from kshot.models.examples import Input
+from kshot.models.examples import Input, Json
 from kshot.models.modalities import image_files
 
+RESAMPLE = Image.Resampling.BICUBIC
 IMAGES_PER_PASS = {"cpu": 5, "cuda": 64}
 CHECKED_PATCHES = 6
 """The test image at loading has this many patches on each side."""
@@ -87,12 +88,19 @@ class VisionEncoder(PretrainedEncoder):
     side: int = 182
     mean: Sequence[float] = (0.485, 0.456, 0.406)
     spread: Sequence[float] = (0.229, 0.224, 0.225)
+    auto_contrast: bool = False
+    """Whether the range of values and the background suit each image. Older cards lack it."""
 
     name = "vision"
     kind = "image"
     default_views = (
         ("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12),
     )  # fmt: skip
+
+    @property
+    def spec(self) -> Json:
+        """An older card must give the same spec as it did, to keep its stored embeddings."""
+        return {k: v for k, v in super().spec.items() if k != "auto_contrast" or v}
 
     def cost(self, size: int) -> float:
         return 16 + size / image_files.BYTES_PER_COST
@@ -101,12 +109,13 @@ class VisionEncoder(PretrainedEncoder):
         image_files.check(cast(bytes, value))
 
     def prepare(self, value: Input) -> NDArray[np.uint8]:
-        return image_files.decode(cast(bytes, value), self.side, Image.Resampling.BICUBIC)
+        return image_files.decode(cast(bytes, value), [self.side], RESAMPLE, self.auto_contrast)[0]
 
     @classmethod
     def read_settings(cls, model: str, folder: Path, config: Any) -> dict[str, Any]:
         processor = read_json(folder / "preprocessor_config.json")
-        settings = {"side": round(cls.side / config.patch_size) * config.patch_size}
+        side = round(cls.side / config.patch_size) * config.patch_size
+        settings = {"side": side, "auto_contrast": True}
         if not processor.get("do_normalize", True):
             return settings | {"mean": [0.0] * 3, "spread": [1.0] * 3}
         return settings | {

@@ -1,4 +1,4 @@
-"""Images."""
+"""The modality of images, which arrive as files in any common format."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
@@ -39,5 +39,5 @@ class Image(BinaryModality):
         with image_files.opened(cast(bytes, inputs[0])) as image:
             grey = options.network == "omniglot" or image.mode in ("1", "L")
         if grey and options.network != "miniimagenet":
-            return PixelEncoder(OMNIGLOT_SIDE, ink=True)
-        return PixelEncoder(MINIIMAGENET_SIDE)
+            return PixelEncoder(OMNIGLOT_SIDE, ink=True, auto_contrast=True)
+        return PixelEncoder(MINIIMAGENET_SIDE, auto_contrast=True)
