@@ -118,7 +118,10 @@ class LLAMA(MAML):
 
         mean = {name: weights[name] for name in offsets}
         linearised = vmap(lambda offset: jvp(forward, (mean,), (offset,)), randomness="same")
-        values, changes = linearised(offsets)[:2]
+        # torch 2.11 has no forward-mode derivatives under `vmap` in inference mode.
+        needs_grad = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(needs_grad):
+            values, changes = linearised(offsets)[:2]
         if phi.variance is not None:
             return Output(values[0], (changes.square().mean(0)[:, 0] + phi.variance).sqrt())
         return Output(torch.cat([values + changes, values - changes]).log_softmax(2).logsumexp(0))
