@@ -52,7 +52,7 @@ def episodes(
 ) -> list[list[Episode]]:
     """As kshot sees them and as the probe does, which gets images at the usual 224 pixels."""
     start, dataset = space.without(kind, name), space.dataset(name)
-    ours = theirs = encode_dataset(start, dataset, space.cache)[0]
+    ours = theirs = encode_dataset(start, dataset, space.cache)
     if isinstance(encoder := start.encoder, VisionEncoder):
         usual = replace(encoder, views=encoder.views[:1], side=224)
         theirs = replace(ours, x=encode_inputs(usual, dataset, CPU, space.cache))

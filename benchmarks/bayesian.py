@@ -13,8 +13,8 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from benchmarks.accuracy import Results
 from benchmarks.report import mean, table
-from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
-from kshot.models.artifacts.initialization import CPU, Initialization
+from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
+from kshot.models.artifacts.initialization import CPU, Initialization, load_shipped
 from kshot.models.data.reading.dataset import read_dataset
 from kshot.models.data.sampling.distributions import distribution_of
 from kshot.models.data.sampling.samplers import (
@@ -22,7 +22,7 @@ from kshot.models.data.sampling.samplers import (
     EncodedDataset,
     EpisodeSampler,
     EpisodeSpec,
-    Mixture,
+    MixedSampler,
     RotatedSampler,
 )
 from kshot.models.data.synthetic.families import FAMILIES
@@ -30,14 +30,16 @@ from kshot.models.encoders.pixels import PixelEncoder
 from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
 from kshot.models.progress import silent
+from kshot.models.task_types.classification import CLASSIFICATION
 from kshot.models.training.checkpoints import Run
-from kshot.models.training.loop import TrainConfig, meta_train
+from kshot.models.training.config import TrainConfig
+from kshot.models.training.loop import meta_train
 from kshot.models.training.options import TrainOptions
 from kshot.models.training.setup import prepare_training, untrained
 
 KINDS = ("polynomial", "sinusoid", "sawtooth")
 CURVE_TASKS = EpisodeSpec(1, 10, 50)
-CURVE_PLAN = TrainConfig(3000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
+CURVE_CONFIG = TrainConfig(3000, 25, [1], [10], queries=20, rate=0.003, patience=99, validations=4)
 SAME_PARAMETERS = (71, 71)
 """5,325 weights, beside three components' 5,283."""
 
@@ -86,10 +88,10 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
             space.trained(f"brief-{learner}", space.path("omniglot"), *arguments),
             Results(),
         )
-        source = RotatedSampler(
+        sampler = RotatedSampler(
             distribution.encoded(start, space.cache, silent).sampler(start, "test")
         )
-        for support, query in scoring.draw(source, EpisodeSpec(5, 1, 5), 600, 1):
+        for support, query in scoring.draw(sampler, EpisodeSpec(5, 1, 5), 600, 1):
             results.add(scoring.adapted(start)(support, query.x), query.y)
         yield [learner, mean(results.accuracies), f"{results.calibration_error():.3f}"]
 
@@ -97,17 +99,17 @@ def calibration_rows(space: Workspace) -> Iterator[list[object]]:
 def on_curves(
     learner: str, components: int | None = None, hidden: Sequence[int] = (40, 40), steps: int = 3
 ) -> Initialization:
-    choices = TrainOptions(
+    options = TrainOptions(
         learner=learner, components=components, inner_steps=steps, step_size=0.01
     )
-    card = prepare_training(learner, ["curves"], choices, CPU).initialization.card
+    card = prepare_training(learner, ["curves"], options, CPU).initialization.card
     return untrained(replace(card, network=card.network | {"hidden": hidden}), 0, CPU, {})
 
 
 def trained(
-    start: Initialization, plan: TrainConfig, sources: tuple[EpisodeSampler, EpisodeSampler]
+    start: Initialization, config: TrainConfig, samplers: tuple[EpisodeSampler, EpisodeSampler]
 ) -> Initialization:
-    return replace(start, theta=meta_train(start.learner, start.theta, plan, sources, CPU).best)
+    return replace(start, theta=meta_train(start.learner, start.theta, config, samplers, CPU).best)
 
 
 def mixture_rows(steps: int) -> Iterator[list[object]]:
@@ -116,12 +118,14 @@ def mixture_rows(steps: int) -> Iterator[list[object]]:
         ("MAML", on_curves("maml", None, SAME_PARAMETERS, steps)),
         ("Mixture of 3", on_curves("mixture", 3, steps=steps)),
     ):
-        model = trained(start, replace(CURVE_PLAN, steps=9000 // steps), (FAMILIES["curves"],) * 2)
+        model = trained(
+            start, replace(CURVE_CONFIG, steps=9000 // steps), (FAMILIES["curves"],) * 2
+        )
         errors = [scoring.results(scoring.adapted(model), each) for each in tasks]
         yield [name, *(mean(each, 2) for each in errors), mean(np.ravel(errors), 2)]
     shares = [
         torch.stack(
-            [model.learner.adapt(model.theta, t.support)["responsibilities"] for t in each]
+            [model.learner.adapt(model.theta, t.support).responsibilities for t in each]
         ).mean(0)
         for each in tasks
     ]
@@ -144,11 +148,12 @@ def image_rows(space: Workspace) -> Iterator[list[object]]:
     images = [Image.open(io.BytesIO(content)).convert("RGB") for content in dataset.inputs]
     y = torch.from_numpy(np.unique(dataset.labels, return_inverse=True)[1])
     data = [
-        EncodedDataset(encoder.encode([np.array(f(p)) for p in images], CPU), y) for f in filters
+        EncodedDataset(CLASSIFICATION, encoder.encode([np.array(f(p)) for p in images], CPU), y)
+        for f in filters
     ]
     split = distribution_of(dataset, 0, None).split
     train, validation, test = (
-        Mixture([DatasetSampler(d, part) for d in data])
+        MixedSampler([DatasetSampler(d, part) for d in data])
         for part in (split.train, split.validation, split.test)
     )
     tasks = scoring.draw(test, EpisodeSpec(5, 5, 10), 600, 1)
@@ -161,13 +166,13 @@ def image_rows(space: Workspace) -> Iterator[list[object]]:
     card = replace(
         card, encoder=encoder.spec, network={"name": "omniglot", "shape": [3, 32, 32], "width": 32}
     )
-    plan = TrainConfig(1000, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
+    config = TrainConfig(1000, 2, [5], [5], queries=5, rate=0.003, validations=3, scored_tasks=100)
     for count in (1, 2, 4):
         start = untrained(replace(card, learner=card.learner | {"components": count}), 0, CPU, {})
         yield [
             count,
             mean(
-                scoring.results(scoring.adapted(trained(start, plan, (train, validation))), tasks)
+                scoring.results(scoring.adapted(trained(start, config, (train, validation))), tasks)
             ),
         ]
 
@@ -197,8 +202,8 @@ def follow(start: Initialization, stream: Stream) -> tuple[list[int], np.ndarray
         if run.step % 100 == 0:
             errors.append([float(start.learner.validation_loss(run.theta, each)) for each in tasks])
 
-    plan = replace(CURVE_PLAN, steps=len(stream.kinds) * stream.phase, rate=0.002)
-    meta_train(start.learner, start.theta, plan, (stream, FAMILIES["curves"]), CPU, report=report)
+    config = replace(CURVE_CONFIG, steps=len(stream.kinds) * stream.phase, rate=0.002)
+    meta_train(start.learner, start.theta, config, (stream, FAMILIES["curves"]), CPU, report=report)
     return births, np.array(errors)
 
 

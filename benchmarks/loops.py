@@ -14,6 +14,8 @@ from kshot.models.devices import pick_device
 from kshot.models.episodes import Episode, Support
 from kshot.models.learners.gradient.maml import MAML
 from kshot.models.networks import build_network
+from kshot.models.task_types.classification import CLASSIFICATION
+from kshot.models.task_types.regression import REGRESSION
 from kshot.models.training.loop import meta_step
 
 # Network, ways, shots, tasks, inner steps and step size, as in the MAML paper.
@@ -61,7 +63,8 @@ def rows(case: tuple, device: torch.device, seconds: float) -> Iterator[list[obj
 
     def part() -> Support:
         y = torch.randn(count, shots, 1) if ways == 1 else torch.eye(ways).repeat(count, shots, 1)
-        return Support.of(torch.rand(count, ways * shots, *shape), y).to(device)
+        task_type = REGRESSION if ways == 1 else CLASSIFICATION
+        return Support.of(task_type, torch.rand(count, ways * shots, *shape), y).to(device)
 
     batch = Episode(part(), part())
     tasks, network = batch.tasks(), module(name, ways).to(device)
@@ -96,7 +99,7 @@ def rows(case: tuple, device: torch.device, seconds: float) -> Iterator[list[obj
         ],
         "meta-step": [
             lambda: loop(True),
-            lambda: meta_step(theta, schedule, learner.batch_loss(theta, batch)),
+            lambda: meta_step(learner, theta, schedule, [batch]),
         ],
     }
     title = f"Sinusoid {shots}-shot" if ways == 1 else f"Omniglot {ways}-way {shots}-shot"

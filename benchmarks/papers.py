@@ -8,10 +8,10 @@ import numpy as np
 import typer
 
 from benchmarks.report import mean, table
-from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace, load_shipped
+from benchmarks.workspace import WORK, DataFolder, WorkFolder, Workspace
 from harness.samples import wave
 from harness.servers import Api
-from kshot.models.artifacts.initialization import Initialization
+from kshot.models.artifacts.initialization import Initialization, load_shipped
 from kshot.models.data.sampling.distributions import distribution_of
 from kshot.models.data.sampling.samplers import EpisodeSpec, RotatedSampler
 from kshot.models.data.synthetic.families import FAMILIES

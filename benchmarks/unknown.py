@@ -34,7 +34,7 @@ def row(
     space: Workspace, kind: str, name: str, ways: int, shots: int, others: str, count: int
 ) -> list[object]:
     start, rng = space.without(kind, name), np.random.default_rng(1)
-    data = replace(encode_dataset(start, space.dataset(name), space.cache)[0], groups=None)
+    data = replace(encode_dataset(start, space.dataset(name), space.cache), groups=None)
     if others == OUT_OF_SCOPE:
         clinc = read_dataset(space.path("clinc150"))
         dataset = clinc.where([label == OUT_OF_SCOPE for label in clinc.labels])

@@ -8,17 +8,13 @@ from typing import Annotated
 
 import typer
 
-from kshot.models.artifacts.initialization import Initialization, shipped
+from kshot.models.artifacts.initialization import Initialization, load_shipped
 from kshot.models.data.reading.dataset import ColumnNames, Dataset, read_dataset
 
 DataFolder = Annotated[Path, typer.Argument(help="Holds banking77.parquet and the others.")]
 WorkFolder = Annotated[Path, typer.Option(help="Keeps embeddings and trained files.")]
 WORK = Path("build/benchmarks")
 OUT_OF_SCOPE = "oos"
-
-
-def load_shipped(name: str) -> Initialization:
-    return Initialization.from_bytes(shipped()[name].read_bytes())
 
 
 @dataclass(frozen=True)
