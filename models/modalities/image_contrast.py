@@ -53,7 +53,9 @@ def to_8_bits(image: Image.Image, low_bytes: Image.Image | None = None) -> Image
     def read(part: Callable[[Image.Image], Image.Image]) -> Values:
         with np.errstate(invalid="ignore"):  # A file can hold signalling NaNs.
             values = np.asarray(part(image), np.float64)
-        return values if low_bytes is None else (256 * values + part(low_bytes))[..., :3]
+        return (
+            values if low_bytes is None else (256 * values + np.asarray(part(low_bytes)))[..., :3]
+        )
 
     size = min(image.width, SAMPLE_SIDE), min(image.height, SAMPLE_SIDE)
     black, white = display_range(read(lambda each: each.resize(size, Image.Resampling.NEAREST)))
@@ -78,7 +80,7 @@ def background_for(image: Image.Image) -> str:
     small = image.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.BOX)
     alpha = small.getchannel("A")
     opacity = np.asarray(alpha, np.float32)
-    outline = (opacity - alpha.filter(ImageFilter.MinFilter(3))) * opacity
+    outline = (opacity - np.asarray(alpha.filter(ImageFilter.MinFilter(3)))) * opacity
     light = np.asarray(small)[..., :3].min(2) >= LIGHT
     vanishes = all(weight[light].sum() > weight.sum() / 2 for weight in (opacity, outline))
     return "black" if vanishes else "white"
