@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -11,6 +12,20 @@ from kshot.models.modalities.base import Modality
 
 DATA_URI = re.compile(r"^\s*data:[^,]*,", re.IGNORECASE)
 TO_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
+DECODE_CHARACTERS = 2**18
+
+
+def decode_base64(text: str, start: int) -> bytes:
+    """Decode `text[start:]` in blocks, so that a large file does not hold the GIL for long."""
+    parts, digits = [], b""
+    for position in range(start, len(text), DECODE_CHARACTERS):
+        block = text[position : position + DECODE_CHARACTERS].encode()
+        digits += block.translate(TO_STANDARD_ALPHABET, b" \t\r\n")
+        whole = len(digits.rstrip(b"=")) // 4 * 4
+        parts.append(base64.b64decode(digits[:whole], validate=True))
+        digits = digits[whole : whole + 4]  # Any more is padding.
+    digits = digits.rstrip(b"=")
+    return b"".join([*parts, base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)])
 
 
 class BinaryModality(Modality):
@@ -25,12 +40,9 @@ class BinaryModality(Modality):
         if isinstance(value, bytes):
             return value
         if isinstance(value, str) and value.isascii():
-            encoded = DATA_URI.sub("", value, count=1).encode()
-            digits = encoded.translate(TO_STANDARD_ALPHABET, b" \t\r\n").rstrip(b"=")
-            try:
-                return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
-            except ValueError:
-                pass
+            prefix = DATA_URI.match(value)
+            with suppress(ValueError):
+                return decode_base64(value, prefix.end() if prefix else 0)
         raise InputError("must be a file in base64 or a data: URI; URLs are not fetched")
 
     def to_json(self, value: Input) -> str:

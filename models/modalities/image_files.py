@@ -30,6 +30,7 @@ SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if 
 MAX_PIXELS = 80_000_000
 BYTES_PER_COST = 200_000
 """Decoding this much of a file takes about as long as encoding a sentence."""
+STRIP_PIXELS = 2**18
 MAX_OPEN_PIXELS = 100_000_000
 """A process decodes at most this many pixels at once. Each needs up to 16 bytes."""
 DEEP_COLOUR_FORMATS = ("PNG", "TIFF")
@@ -106,6 +107,16 @@ def to_fixed_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(grey)
 
 
+def composite(image: Image.Image, colour: str) -> Image.Image:
+    """Return an RGBA image over `colour`, as RGB. Strips keep memory and the GIL available."""
+    result, rows = Image.new("RGB", image.size, None), max(1, STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        strip = Image.alpha_composite(Image.new("RGBA", strip.size, colour), strip)
+        result.paste(strip.convert("RGB"), (0, top))
+    return result
+
+
 def to_rgb(image: Image.Image, auto_contrast: bool) -> Image.Image:
     """Put an 8-bit image on a background, if it needs one."""
     if image.has_transparency_data:
@@ -113,7 +124,7 @@ def to_rgb(image: Image.Image, auto_contrast: bool) -> Image.Image:
         # An image without any visible pixel most likely has an alpha channel that was never set.
         if not auto_contrast or image.getbbox():
             colour = background_for(image) if auto_contrast else "white"
-            image = Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
+            return composite(image, colour)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -1,7 +1,6 @@
 """The stated limits on what a request and a task may hold."""
 
 from kshot.models.errors import InputError
-from kshot.models.learners.kernel.confidence import MAX_MEASURED
 from kshot.models.modalities import MODALITIES
 from kshot.runtime.settings import MEBIBYTE, Settings
 
@@ -10,8 +9,7 @@ MAX_ITEM_BYTES = 64 * MEBIBYTE
 """This bounds one example or query as it is sent."""
 MAX_SUMMARY_BYTES = 4 * MEBIBYTE
 """This bounds a task's labels, descriptions and column names, which every read of it returns."""
-MAX_SLOW_EXAMPLES = MAX_MEASURED
-"""The deep learner needs a held-out score for every example, and past this the head samples."""
+MAX_SLOW_EXAMPLES = 2000
 MAX_SLOW_COST = 40_000
 """The deep learner keeps hidden states for all tokens. This is about 2.5 million characters."""
 

@@ -38,6 +38,8 @@ class LabelPrediction(BaseModel):
 class TargetPrediction(BaseModel):
     value: float
     stddev: float | None
+    unknown: bool
+    novelty: float | None
 
 
 class PredictionsReply(BaseModel):
