@@ -48,8 +48,8 @@ def from_file(
         except InputError as error:
             raise KshotError(with_places(str(error), places)) from None
 
-    columns = getattr(model.encoder, "columns", None)
-    return ask, columns.names if columns and columns.takes_objects else ()
+    layout = getattr(model.encoder, "layout", None)
+    return ask, layout.names if layout and layout.takes_objects else ()
 
 
 def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[str]]:

@@ -45,6 +45,10 @@ class Encoder(ABC):
         """Return an encoder whose `check` accepts the inputs that can join `value` in a task."""
         return self
 
+    def report(self, importance: Tensor | None) -> Json:
+        """Return the fields that a task shows about how its inputs were read."""
+        return {}
+
     def label_texts(self, labels: Sequence[Label], descriptions: Mapping[str, str]) -> list[str]:
         """Return what to encode as each label's name, or no texts if it can't read names.
 

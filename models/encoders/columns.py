@@ -1,22 +1,29 @@
-"""Table rows to numbers: scaled numbers, one-hot categories, and flags for nulls."""
+"""The columns of file format 1: scaled numbers, one-hot categories, and flags for nulls.
+
+Tasks and initializations that kshot 0.1.0 stored keep them. New ones use `table.py`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kshot.models.columns.layout import Layout
+from kshot.models.columns.numbers import read_number
 from kshot.models.errors import InputError
 from kshot.models.examples import Cell, Row, check_number
 
 MAX_CATEGORIES = 50
 MAX_DEVIATIONS = 1e6
+MAX_ENCODED_VALUES = 2**24
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Takes numbers of any size to about -1..1. It works in double precision."""
+    """This standardizes numbers of any size, in double precision."""
 
     mean: float = 0.0
     spread: float = 1.0
@@ -36,9 +43,9 @@ class Scale:
 class Column:
     name: str
     scale: Scale | None = None
-    """Set if the column holds numbers."""
+    """This is set if the column holds numbers."""
     categories: Sequence[str | None] = ()
-    """Its commonest strings, and `None` if it holds nulls."""
+    """These are its commonest strings, and `None` if it holds nulls."""
 
     @classmethod
     def fit(cls, name: str, cells: Sequence[Cell]) -> "Column":
@@ -54,7 +61,9 @@ class Column:
         if self.scale is None:
             return flags
         if isinstance(cell, str) and not any(isinstance(seen, str) for seen in self.categories):
-            raise InputError("this column takes numbers or null")
+            if (cell := read_number(cell, ".")) is None:
+                raise InputError("this column takes numbers or null")
+            check_number(cell)
         return [self.scale.apply(cell) if isinstance(cell, int | float) else 0.0, *flags]
 
 
@@ -65,19 +74,19 @@ class Columns:
     takes_objects: bool = True
 
     @classmethod
-    def fit(cls, rows: Sequence[Row], ordered: bool = False) -> "Columns":
-        """From rows of one layout. Objects have no order of their own unless `ordered`."""
-        layout = cls.like(rows[0], ordered)
+    def fit(cls, rows: Sequence[Row]) -> "Columns":
+        layout = Layout.of(rows[0])
         by_column = zip(*map(layout.cells, rows), strict=True)
         columns = tuple(map(Column.fit, layout.names, by_column))
+        if len(rows) * sum(len(column.categories) + 1 for column in columns) > MAX_ENCODED_VALUES:
+            raise InputError("the table is too large for this initialization; move it to tabular")
         return cls(columns, layout.takes_lists, layout.takes_objects)
 
     @classmethod
-    def like(cls, row: Row, ordered: bool = False) -> "Columns":
-        """Columns that know the layout of `row`, and nothing yet of its values."""
-        if isinstance(row, list):
-            return cls([Column(str(index)) for index in range(len(row))], takes_objects=False)
-        return cls([Column(name) for name in (row if ordered else sorted(row))], ordered)
+    def like(cls, row: Row) -> "Columns":
+        """Return columns that have the layout of `row`, and know nothing of its values."""
+        layout = Layout.of(row)
+        return cls([*map(Column, layout.names)], layout.takes_lists, layout.takes_objects)
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Columns":
@@ -87,30 +96,17 @@ class Columns:
         )
         return cls(columns, value["takes_lists"], value["takes_objects"])
 
-    @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.columns]
-
-    def cells(self, row: Row) -> list[Cell]:
-        """The row's cells in column order."""
-        if len(row) == len(self.columns):
-            if isinstance(row, list) and self.takes_lists:
-                return row
-            if isinstance(row, dict) and self.takes_objects and row.keys() == set(self.names):
-                return [row[column.name] for column in self.columns]
-        shown = ", ".join(self.names[:30]) + (", …" if len(self.columns) > 30 else "")
-        forms = [f"a list of {len(self.columns)} values"] * self.takes_lists
-        forms += [f"an object with exactly the keys {shown}"] * self.takes_objects
-        raise InputError(f"the task takes {' or '.join(forms)}; null marks a gap", "features")
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout([c.name for c in self.columns], self.takes_lists, self.takes_objects)
 
     def encode(self, row: Row) -> list[float]:
         values = []
-        for column, cell in zip(self.columns, self.cells(row), strict=True):
+        for column, cell in zip(self.columns, self.layout.cells(row), strict=True):
             try:
                 if isinstance(cell, int | float):
-                    check_number(cell, "")
+                    check_number(cell)
                 values += column.encode(cell)
             except InputError as error:
-                place = f"[{self.columns.index(column)}]" if isinstance(row, list) else ""
-                raise error.within("features" + (place or f".{column.name}")) from None
+                raise error.within(self.layout.place(row, column.name)) from None
         return values

@@ -1,4 +1,4 @@
-"""The encoder of table rows."""
+"""The encoder of table rows in file format 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Self, cast
 import torch
 from torch import Tensor
 
+from kshot.models.columns.layout import Layout
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.columns import Columns
 from kshot.models.examples import Input, Json, Row
@@ -15,7 +16,7 @@ from kshot.models.examples import Input, Json, Row
 @dataclass(frozen=True)
 class RowEncoder(Encoder):
     columns: Columns | None = None
-    """Fixed by meta-training, or `None` where each task brings columns of its own."""
+    """These were fixed by meta-training, or are `None` if each task brings its own."""
 
     name = "rows"
     kind = "features"
@@ -23,6 +24,10 @@ class RowEncoder(Encoder):
     @classmethod
     def from_settings(cls, settings: Json) -> Self:
         return cls(Columns.from_json(settings["columns"]) if settings["columns"] else None)
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.columns.layout if self.columns else None
 
     def fit(self, inputs: Sequence[Input]) -> "RowEncoder":
         return self if self.columns else RowEncoder(Columns.fit(cast(list[Row], inputs)))

@@ -28,6 +28,8 @@ class Modality(ABC):
     """A file with one of these suffixes holds one input."""
     binary: ClassVar[bool] = False
     """Whether an input is a file's bytes, which can also be sent in a multipart form."""
+    repeats_count: ClassVar[bool] = False
+    """Whether examples with the same input and answer are separate observations."""
 
     @abstractmethod
     def from_json(self, value: Any) -> Input:

@@ -27,6 +27,7 @@ class TableRow(Modality):
     value_types = (list, dict)
     default_initialization = "tabular"
     default_learner = "maml"
+    repeats_count = True
 
     def from_json(self, value: Any) -> Row:
         if not isinstance(value, list | dict) or not value:
@@ -49,14 +50,15 @@ class TableRow(Modality):
 
     def encoder_classes(self) -> "Sequence[type[Encoder]]":
         from kshot.models.encoders.rows import RowEncoder
+        from kshot.models.encoders.table import TableEncoder
 
-        return [RowEncoder]
+        return [TableEncoder, RowEncoder]
 
     def create_encoder(
         self, inputs: Sequence[Input], options: "TrainOptions", general: bool
     ) -> "Encoder":
         """A general initialization lets each task bring its own columns."""
-        from kshot.models.encoders.columns import Columns
-        from kshot.models.encoders.rows import RowEncoder
+        from kshot.models.encoders.table import TableEncoder
 
-        return RowEncoder(None if general else Columns.fit(cast(list[Row], inputs), ordered=True))
+        encoder = TableEncoder(dense=options.learner != "gaussian-process")
+        return encoder if general else encoder.fit(inputs, ordered=True)
