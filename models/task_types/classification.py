@@ -89,6 +89,7 @@ class Classification(TaskType):
             accuracy = int((guess == truth)[scored].sum()) / count
             quality["accuracy"] = round(accuracy, 4)
             quality["interval"] = wilson_interval(accuracy, count)
+            quality["baseline"] = round(int(sizes.max()) / count, 4)  # Always the commonest class.
         mistakes = [
             (float(confidence[row]), row, labels[int(truth[row])], labels[int(guess[row])])
             for row in (scored & (guess != truth)).nonzero()[:, 0].tolist()

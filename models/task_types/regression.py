@@ -40,6 +40,8 @@ class Regression(TaskType):
 
     mean: float = 0.0
     spread: float = 1.0
+    nonnegative: bool = False
+    """Whether no example's target is below zero. No prediction is then below zero either."""
 
     name = "regression"
     answer = "target"
@@ -51,9 +53,10 @@ class Regression(TaskType):
         if card and card.target_scale:
             return cls(**card.target_scale)
         targets = np.sort(targets_of(examples).numpy())
-        if targets[0] == targets[-1]:
-            return cls(float(targets[0]), abs(float(targets[0])) or 1.0)
-        return cls(float(targets.mean()), float(targets.std()) or 1.0)
+        least = float(targets[0])
+        if least == targets[-1]:
+            return cls(least, abs(least) or 1.0, least >= 0)
+        return cls(float(targets.mean()), float(targets.std()) or 1.0, least >= 0)
 
     def encode(self, examples: Sequence[Example]) -> Tensor:
         standardised = (targets_of(examples)[:, None] - self.mean) / self.spread
@@ -61,7 +64,8 @@ class Regression(TaskType):
 
     def decode(self, values: Tensor) -> Tensor:
         """Return the targets [q] in the user's unit, from outputs [q, 1]."""
-        return values[:, 0].double() * self.spread + self.mean
+        targets = values[:, 0].double() * self.spread + self.mean
+        return targets.clamp(min=0) if self.nonnegative else targets
 
     def sample_weights(self, y: Tensor, mask: Tensor) -> Tensor:
         return mask / mask.sum()
@@ -96,15 +100,27 @@ class Regression(TaskType):
             for row in errors.argsort(descending=True)[:MAX_LISTED].tolist()
             if errors[row] > SUSPECT_DEVIATIONS * usual
         ]
-        return {"rmse": rmse, "interval": [low, high], "suspects": suspects}
+        # This is the leave-one-out error of always answering the mean.
+        baseline = float(targets.std(correction=0)) * len(targets) / (len(targets) - 1)
+        return {"rmse": rmse, "interval": [low, high], "baseline": baseline, "suspects": suspects}
 
     def reply(
         self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
     ) -> list[Json]:
         values = self.decode(output.values).tolist()
         stddev = None if output.stddev is None else output.stddev.double() * self.spread
-        rows = zip(values, as_list(stddev, len(values)), strict=True)
-        return [{"value": value, "stddev": stddev} for value, stddev in rows]
+        rows = zip(
+            values, *(as_list(p, len(values)) for p in (stddev, output.novelty)), strict=True
+        )
+        return [
+            {
+                "value": value,
+                "stddev": stddev,
+                "unknown": novelty is not None and novelty > threshold,
+                "novelty": novelty,
+            }
+            for value, stddev, novelty in rows
+        ]
 
 
 REGRESSION = Regression()
