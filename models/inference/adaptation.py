@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -17,6 +18,9 @@ from kshot.models.learners.state import flatten
 from kshot.models.progress import Progress, silent
 from kshot.models.task_types import task_type_for
 from kshot.models.task_types.base import TaskType
+
+MAX_CHUNK_COST = 2048
+"""Inputs are encoded in chunks of this cost, between which progress is reported."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def check_examples(
 
 @dataclass(frozen=True)
 class PreparedTask:
-    """A task in a canonical form, which neither the order of examples nor repeats can change."""
+    """A task in a canonical form, which does not depend on the order of its examples."""
 
     task: Task
     examples: list[Example]
@@ -64,8 +68,12 @@ class PreparedTask:
 
     @classmethod
     def of(cls, initialization: Initialization, task: Task) -> "PreparedTask":
-        unique = {(e.digest, str(e.label), e.target): e for e in reversed(task.examples)}
-        examples = [unique[key] for key in sorted(unique)]
+        def content(example: Example) -> tuple[str, str, float]:
+            return example.digest, str(example.label), example.target or 0
+
+        examples = sorted(task.examples, key=content)
+        if not initialization.modality.repeats_count:
+            examples = [next(repeats) for _, repeats in groupby(examples, content)]
         task_type = task_type_for(examples[0].answer).fit(examples, initialization.card)
         encoder = initialization.encoder.fit([example.input for example in examples])
         names = encoder.label_texts(task_type.classes, task.descriptions)
@@ -95,13 +103,16 @@ class PreparedTask:
         """Return the fields that the task shows once it is ready."""
         found = {k: v.cpu() for k, v in diagnostics._asdict().items() if v is not None}
         loo_outputs = found.pop("loo_outputs", None)
-        quality = (
-            None if loo_outputs is None else self.task_type.quality(loo_outputs, self.examples)
-        )
-        return {"quality": quality} | {name: value.tolist() for name, value in found.items()}
+        report = {"quality": None} | self.encoder.report(found.pop("importance", None))
+        if loo_outputs is not None:
+            quality = self.task_type.quality(loo_outputs, self.examples)
+            report["quality"] = quality | (report["quality"] or {})
+        return report | {name: value.tolist() for name, value in found.items()}
 
 
-def encode_missing(tasks: Sequence[PreparedTask], device: torch.device) -> None:
+def encode_missing(
+    tasks: Sequence[PreparedTask], device: torch.device, progress: Progress = silent
+) -> None:
     """Add the missing embeddings to the tasks. Tasks with the same encoder share its batches."""
     groups: dict[str, list[PreparedTask]] = {}
     for prepared in tasks:
@@ -109,11 +120,13 @@ def encode_missing(tasks: Sequence[PreparedTask], device: torch.device) -> None:
     for group in groups.values():
         encoder, wanted = group[0].encoder, [prepared.missing() for prepared in group]
         inputs = {key: value for missing in wanted for key, value in missing.items()}
-        if inputs:
-            x = encoder.encode([encoder.prepare(value) for value in inputs.values()], device)
-            rows = dict(zip(inputs, x, strict=True))
-            for prepared, missing in zip(group, wanted, strict=True):
-                prepared.task.embeddings.update({key: rows[key] for key in missing})
+        keys, values, rows = list(inputs), list(inputs.values()), {}
+        for part in encoder.chunks([*map(encoder.size, values)], MAX_CHUNK_COST) if keys else ():
+            progress("encoding", part.start, len(keys))
+            x = encoder.encode([encoder.prepare(value) for value in values[part]], device)
+            rows.update(dict(zip(keys[part], x, strict=True)))
+        for prepared, missing in zip(group, wanted, strict=True):
+            prepared.task.embeddings.update({key: rows[key] for key in missing})
 
 
 @torch.no_grad()
@@ -123,8 +136,7 @@ def adapt(
     """Return each task's model and a report on it. One bad task raises for the whole batch."""
     learner, device = initialization.learner, initialization.device
     prepared_tasks = [PreparedTask.of(initialization, task) for task in tasks]
-    progress("encoding", 0, 1)
-    encode_missing(prepared_tasks, device)
+    encode_missing(prepared_tasks, device, progress)
     progress("adapting", 0, 1)
     supports = [prepared.support(initialization).to(device) for prepared in prepared_tasks]
     states = learner.reporting(progress).adapt_batch(initialization.theta, supports)

@@ -9,6 +9,7 @@ from kshot.models.learners.bayesian.dp_mixture import DirichletMixture
 from kshot.models.learners.bayesian.llama import LLAMA
 from kshot.models.learners.bayesian.mixture import Mixture
 from kshot.models.learners.deep.deep import Deep
+from kshot.models.learners.gaussian_process.learner import GaussianProcess
 from kshot.models.learners.gradient.anil import ANIL
 from kshot.models.learners.gradient.fomaml import FirstOrderMAML
 from kshot.models.learners.gradient.maml import MAML
@@ -21,6 +22,7 @@ from kshot.models.learners.metric.protonet import ProtoNet
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     "kernel-ridge": KernelRidge,
+    "gaussian-process": GaussianProcess,
     "deep": Deep,
     "bayes-linear": BayesLinear,
     "maml": MAML,

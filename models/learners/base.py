@@ -35,6 +35,8 @@ class Diagnostics(NamedTuple):
     """[components] how well each of a mixture's components fits."""
     strength: Tensor | None = None
     """The factor that a deep task's adapters are multiplied by."""
+    importance: Tensor | None = None
+    """[slots] how much each part of an encoded row matters. The encoder's `report` names them."""
 
 
 @dataclass(frozen=True, kw_only=True)

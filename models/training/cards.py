@@ -27,7 +27,7 @@ def default_learner(distribution: TaskDistribution, options: TrainOptions) -> st
     if options.network:
         return "maml"
     if isinstance(distribution, SyntheticDistribution) and distribution.general:
-        return "kernel-ridge"
+        return "gaussian-process"
     return MODALITIES[distribution.kind].default_learner
 
 
@@ -61,7 +61,7 @@ def new_card(name: str, distribution: TaskDistribution, options: TrainOptions) -
     """Return the card for training from scratch."""
     learner_name = options.learner or default_learner(distribution, options)
     learner, answer = learner_class(learner_name), distribution.answer
-    examples = UNSCALED_CURVE
+    examples, options = UNSCALED_CURVE, replace(options, learner=learner_name)
     if isinstance(distribution, DatasetDistribution):
         examples = distribution.training_examples()
     inputs = [example.input for example in examples]

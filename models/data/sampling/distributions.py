@@ -11,12 +11,22 @@ from kshot.models.data.sampling.encoding import encode_dataset
 from kshot.models.data.sampling.samplers import DatasetSampler, EncodedDataset, EpisodeSampler, Rows
 from kshot.models.data.sampling.splits import Split, by_task, independent_parts, split_dataset
 from kshot.models.data.synthetic.families import FAMILIES
+from kshot.models.encoders.base import Encoder
+from kshot.models.encoders.table import TableEncoder
 from kshot.models.errors import InputError
 from kshot.models.examples import Answer, Example, Json
 from kshot.models.progress import Progress
 
 Data = Dataset | str
 """A data set, or the name of a family."""
+
+
+def takes_one_number(encoder: Encoder) -> bool:
+    """Say whether the encoder reads the input of a generated curve."""
+    try:
+        return encoder.kind == "features" and bool(encoder.fit([[0.0]]).prepare([0.0]))
+    except InputError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,9 @@ class SyntheticDistribution:
     def encoded(
         self, initialization: Initialization, cache: Path | None, progress: Progress
     ) -> Self:
-        columns = initialization.card.encoder.get("columns", {})
-        if columns is not None and (self.general or len(columns.get("columns", [])) != 1):
+        encoder = initialization.encoder
+        takes_slots = isinstance(encoder, TableEncoder) and not encoder.dense
+        if self.general != takes_slots or not (takes_slots or takes_one_number(encoder)):
             raise InputError(f"{initialization.card.name} can't take these inputs", self.name)
         return self
 

@@ -1,0 +1,1 @@
+"""The learner for table rows: Gaussian processes whose kernels are tuned to each task."""
