@@ -16,6 +16,12 @@ MAX_CELL_LENGTH = 10_000
 CELL_SCHEMA = {"type": ["number", "string", "boolean", "null"]}
 
 
+def check_string(cell: Any) -> None:
+    if not isinstance(cell, str) or len(cell) > MAX_CELL_LENGTH:
+        raise InputError("must be a number, a short string, a boolean or null")
+    check_text(cell)
+
+
 class TableRow(Modality):
     name = "features"
     schema: ClassVar[Json] = {
@@ -35,12 +41,13 @@ class TableRow(Modality):
         row = value.copy()
         for key, cell in value.items() if isinstance(value, dict) else enumerate(value):
             try:
-                spelled = check_text(f"{key}{cell}")
-                if isinstance(cell, list | dict) or len(spelled) > MAX_CELL_LENGTH:
-                    raise InputError("must be a number, a short string, a boolean or null")
+                if type(key) is str and (not key.isascii() or len(key) > MAX_CELL_LENGTH):
+                    check_string(key)
                 if type(cell) in (int, float):
                     check_number(cell)
                     row[key] = float(cell)
+                elif cell is not None and type(cell) is not bool:
+                    check_string(cell)
             except InputError as error:
                 raise error.within(key[:64] if isinstance(key, str) else f"[{key}]") from None
         return row
