@@ -11,6 +11,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from kshot.models.columns.inference import ColumnType
+from kshot.models.errors import InputError
 from kshot.models.examples import Input, Json, Label
 
 
@@ -36,6 +38,12 @@ class Encoder(ABC):
     def key(self) -> str:
         """Stored embeddings are filed under this digest."""
         return hashlib.sha256(json.dumps(self.spec, sort_keys=True).encode()).hexdigest()[:16]
+
+    def with_types(self, column_types: Mapping[str, ColumnType]) -> Self:
+        """Return the encoder for a task that chooses the types of these columns."""
+        if column_types:
+            raise InputError("this task's initialization has no column types", "column_types")
+        return self
 
     def fit(self, inputs: Sequence[Input]) -> "Encoder":
         """Return the encoder for a task with these inputs. Most encoders serve every task."""

@@ -84,7 +84,6 @@ class TableEncoder(Encoder):
         }
 
     def with_types(self, column_types: Mapping[str, ColumnType]) -> Self:
-        """Return the encoder for a task that chooses the types of these columns."""
         if not self.columns:
             return replace(self, column_types=column_types)
         for name in column_types:
