@@ -3,12 +3,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from harness.samples import characters, inputs_of
-from harness.servers import Api
+from harness.servers import Api, Worker
 
 ROOT = Path(__file__).parents[2]
 PACKAGED = ["kshot", "models", "service", "worker", "pyproject.toml", "README.md", ".gitignore"]
@@ -21,7 +22,10 @@ def run(*command, cwd=None):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(tmp_path, origin):
+def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(
+    tmp_path, origin, broker, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     source, home, python = (
         tmp_path / "source",
         tmp_path / "home",
@@ -29,6 +33,9 @@ def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(tmp_p
     )
     for folder in (source, home):
         folder.mkdir()
+    for name in ("models.py", "store.py", "worker.py", "service/__init__.py"):
+        (home / name).parent.mkdir(exist_ok=True)
+        (home / name).write_text("raise RuntimeError('this is not kshot')")
     for name in PACKAGED:
         if (ROOT / name).is_dir():
             shutil.copytree(ROOT / name, source / name, symlinks=True)
@@ -51,8 +58,12 @@ def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(tmp_p
         str(packages)
     )
 
-    (home / "models.py").write_text("raise RuntimeError('this is not kshot')")
-    with Api(home, program=python.with_name("kshot")) as api:
+    installed = {path.name for path in packages.iterdir()} - {"borrowed.pth"}
+    assert {name for name in installed if not name.endswith(".dist-info")} == {"kshot"}
+    program = python.with_name("kshot")
+    assert run(program, "--version", cwd=home) == f"kshot {version('kshot')}\n"
+    settings = broker[1]
+    with Worker(home, program, **settings), Api(home, program=program, **settings) as api:
         task = api.adapt(characters([1, 1, 1]), "omniglot-maml")
         predictions = api.predict(task, inputs_of(characters([1, 1, 1], hand=5)))
     assert [p["label"] for p in predictions] == ["c0", "c1", "c2"]
