@@ -14,7 +14,7 @@ class InputError(KshotError):
         self.place = place
 
     def within(self, outer: str) -> "InputError":
-        """The same error, placed inside `outer`: `image` becomes `support[3].image`."""
+        """Return the error placed inside `outer`, so that `image` becomes `support[3].image`."""
         joint = "." if self.place and not self.place.startswith("[") else ""
         return InputError(self.reason, outer + joint + self.place)
 

@@ -1,10 +1,10 @@
-"""How long work says where it is."""
+"""Reporting the progress of long work."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Told the stage's name, the work done, and the work in all."""
+"""It is called with the stage's name, the work done so far, and the total work."""
 
 
 def silent(stage: str, done: int, total: int) -> None:
-    """Reports progress to nobody."""
+    """Ignore the progress."""

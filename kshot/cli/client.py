@@ -72,7 +72,7 @@ class Client:
 
 
 def with_places(message: str, places: Sequence[str]) -> str:
-    """`support[3].image` as `cats/4.jpg, image`."""
+    """Rewrite places in a message, so that `support[3].image` becomes `cats/4.jpg, image`."""
 
     def place(match: re.Match[str]) -> str:
         index = int(match[1])

@@ -14,7 +14,7 @@ app = typer.Typer(help="List, import and export initializations.", no_args_is_he
 def list_initializations(
     tenant: options.Tenant = "default", data_dir: options.DataDir = None
 ) -> None:
-    """What each name means to a tenant."""
+    """List the version that each name stands for."""
     from kshot.cli.storage import open_store
     from kshot.cli.terminal import show_table
     from kshot.store import initializations

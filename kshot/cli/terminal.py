@@ -14,7 +14,7 @@ errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
 def sanitize(value: object) -> Text:
-    """Users' text with no markup and no control characters."""
+    """Return users' text with no markup and no control characters."""
     return Text("".join(c if c.isprintable() else " " for c in str(value)))
 
 
@@ -32,7 +32,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: s
 
 @contextmanager
 def progress_bar(first: str = "Starting") -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal, and now and then a line in a log."""
+    """Report progress as a bar on a terminal, or as an occasional line in a log."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     logged = time.monotonic()
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
