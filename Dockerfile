@@ -26,6 +26,7 @@ USER 10001
 WORKDIR /home/kshot
 VOLUME ["/data", "/encoders"]
 EXPOSE 8000
+# The empty ProxyHandler keeps the check from going through http_proxy.
 HEALTHCHECK --start-period=60s \
-    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/readyz')"]
 CMD ["kshot", "serve", "--host", "0.0.0.0"]

@@ -27,7 +27,7 @@ services:
     ports:
       - ${KSHOT_PORT:-8000}:8000
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/readyz')"]
       interval: 5s
       start_period: 60s
 
@@ -35,7 +35,7 @@ services:
     <<: *kshot
     command: [kshot, worker, --metrics-host, 0.0.0.0, --metrics-port, "9100"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9100/metrics')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:9100/metrics')"]
       interval: 5s
       start_period: 60s
 

@@ -37,11 +37,12 @@ def test_the_compose_services_get_from_nothing_to_an_adapted_task(postgresql, tm
         re.sub("|".join([password, *local]), lambda m: local.get(m[0], m[0]), text)
     )["services"]
     base = environment(data_dir=tmp_path) | {"PATH": f"{Path(KSHOT).parent}:{os.environ['PATH']}"}
+    proxy = f"http://127.0.0.1:{free_port()}"
 
     def run(name, *command):
-        return subprocess.run(
-            command, env=base | services[name]["environment"], capture_output=True, text=True
-        )
+        """A health check that obeyed the proxy would fail, because nothing listens there."""
+        variables = base | services[name]["environment"] | {"http_proxy": proxy, "no_proxy": ""}
+        return subprocess.run(command, env=variables, capture_output=True, text=True)
 
     with ExitStack() as stack:
         for name in ("redis", "worker", "api"):
