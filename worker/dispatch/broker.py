@@ -1,5 +1,7 @@
 """Celery's settings and messages. A message only says that tasks wait; the store says which."""
 
+import ssl
+
 from celery import Celery
 
 from kshot.runtime.events import RedisSignals
@@ -7,7 +9,7 @@ from kshot.runtime.settings import Settings
 
 ADAPT = "kshot.adapt"
 TRAIN = "kshot.train"
-"""Each names a Celery task and its queue."""
+"""Each of these names a Celery task and its queue."""
 
 
 def create_app(settings: Settings) -> Celery:
@@ -35,10 +37,13 @@ def create_app(settings: Settings) -> Celery:
         worker_pool_start_method="spawn",
         worker_proc_alive_timeout=600,
     )
+    if str(settings.redis_url).lower().startswith("rediss:"):
+        # Celery accepts any certificate by default. The URL's `ssl_*` options replace this.
+        celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     return celery
 
 
 def notify(celery: Celery, redis: RedisSignals, job: str) -> None:
-    """Call a worker. One unanswered call is enough, since each batch is followed by a call."""
+    """Send a message unless one is waiting. One is enough, as a worker sends one after a batch."""
     if not redis.redis.llen(job):
         celery.send_task(job, queue=job)
