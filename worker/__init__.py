@@ -1,1 +1,1 @@
-"""Jobs: adapting batches of tasks, recovering lost work, and the Celery app."""
+"""The jobs that adapt tasks and meta-train, and the two ways to dispatch them."""

@@ -36,7 +36,7 @@ def transaction(data_dir: Path | None) -> "Iterator[Connection]":
 def create(
     tenant: Annotated[str, typer.Argument(help="Work done without a key belongs to `default`.")],
     predict_only: Annotated[
-        bool, typer.Option("--predict-only", help="For predicting alone.")
+        bool, typer.Option("--predict-only", help="The key may only predict.")
     ] = False,
     data_dir: options.DataDir = None,
 ) -> None:
@@ -50,7 +50,7 @@ def create(
 
 @app.command("list")
 def list_keys(data_dir: options.DataDir = None) -> None:
-    """Every key's ID, which is the part between its two underscores."""
+    """List the keys by ID, which is the part between a key's two underscores."""
     from kshot.cli.terminal import show_table
     from kshot.store import keys
 

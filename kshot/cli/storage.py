@@ -1,4 +1,4 @@
-"""The store, as commands open it."""
+"""Opening the store for a command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """The store's failures as messages rather than tracebacks."""
+    """Turn the database's failures into messages rather than tracebacks."""
     try:
         yield
     except OperationalError as error:

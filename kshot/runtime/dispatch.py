@@ -8,7 +8,7 @@ from kshot.runtime.registry import ModelRegistry
 
 
 class Dispatcher(Protocol):
-    """Has queued jobs run, and tells its listener the topic of each one that changes."""
+    """A dispatcher has queued jobs run, and tells its listener the topic of each finished task."""
 
     def start(self) -> None: ...
 

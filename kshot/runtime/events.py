@@ -1,4 +1,4 @@
-"""Word that a task has changed. Signals only make things prompt: losing one loses nothing."""
+"""Events say that a task has changed. A lost one only delays a reply, because waiters poll."""
 
 import threading
 from collections.abc import Callable
@@ -17,6 +17,8 @@ def topic(tenant: str, id: str) -> str:
 
 
 class RedisSignals:
+    """This publishes and receives events. Over `rediss://`, redis-py verifies the certificate."""
+
     def __init__(self, url: str) -> None:
         self.redis = redis.Redis.from_url(
             url, socket_timeout=2, socket_connect_timeout=2, retry=None
@@ -29,7 +31,7 @@ class RedisSignals:
             log.warning("a signal was not sent", error=type(error).__name__)
 
     def listen(self, listener: Listener, stop: threading.Event) -> None:
-        """One subscription for the whole process, renewed until `stop`."""
+        """Pass each event to `listener` until `stop` is set, and reconnect whenever needed."""
         while not stop.is_set():
             try:
                 with self.redis.pubsub(ignore_subscribe_messages=True) as subscription:

@@ -1,4 +1,4 @@
-"""Logs as JSON lines on standard error. They hold IDs and counts, never users' content."""
+"""Logs are JSON lines on standard error. They hold IDs and counts, never users' content."""
 
 import logging
 import sys
@@ -10,7 +10,7 @@ from structlog.typing import EventDict
 
 
 def without_messages(_: Any, __: str, event: EventDict) -> EventDict:
-    """An exception's type and stack. Its message may quote an input."""
+    """Keep only an exception's type and stack, because its message may quote an input."""
     if raised := event.pop("exc_info", None):
         raised = sys.exc_info() if raised is True else raised
         error = raised if isinstance(raised, BaseException) else raised[1]
@@ -21,7 +21,7 @@ def without_messages(_: Any, __: str, event: EventDict) -> EventDict:
 
 
 def configure(level: str) -> None:
-    """For kshot's own lines. Other libraries' are rendered alike, from warnings up."""
+    """Log kshot's own lines from this level up, and other libraries' from warnings up."""
     steps: list[Any] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,

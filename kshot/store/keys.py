@@ -13,7 +13,7 @@ from kshot.store.errors import NotFoundError
 from kshot.store.tables import keys
 
 STALE_SECONDS = 0.1
-"""How long a replica may go by what it has read. Whoever changes keys waits that out."""
+"""A replica may cache a key for this long, so whoever changes keys waits this long."""
 LIVE = keys.c.revoked_at.is_(None)
 BY_DIGEST = sa.select(keys.c.tenant, keys.c.predict_only).where(
     keys.c.digest == sa.bindparam("digest"), LIVE
@@ -26,7 +26,7 @@ def digest_of(key: str) -> str:
 
 
 def create(connection: sa.Connection, tenant: str, predict_only: bool = False) -> str:
-    """A new key, `kshot_<id>_<secret>`. It can't be read again."""
+    """Return a new key of the form `kshot_<id>_<secret>`. It can't be read again."""
     tenants.ensure(connection, tenant)
     id = secrets.token_hex(6)
     key = f"kshot_{id}_{secrets.token_hex(24)}"
@@ -40,7 +40,7 @@ def find(connection: sa.Connection, key: str) -> Row | None:
 
 
 def ever_made(connection: sa.Connection) -> bool:
-    """Revoked keys count, so that revoking the last one doesn't open the service."""
+    """Return whether a key was ever created, so that revoking all doesn't open the service."""
     return connection.scalar(ANY) is not None
 
 

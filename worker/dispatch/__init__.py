@@ -1,1 +1,1 @@
-"""How jobs reach a worker, in this process or through Celery."""
+"""These modules get jobs to a worker, in this process or through Celery."""

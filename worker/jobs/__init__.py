@@ -1,1 +1,1 @@
-"""The work itself: adapting tasks, and meta-training."""
+"""These modules do the work itself: they adapt tasks and run trainings."""

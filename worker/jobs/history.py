@@ -16,7 +16,7 @@ MAX_BYTES = 2**31
 
 
 def layout(example: Example) -> Hashable:
-    """Tasks can be learned from together if they agree in this."""
+    """Return the kind of answer and the columns, in which tasks must agree to train together."""
     row = example.input
     columns = (
         frozenset(row) if isinstance(row, dict) else len(row) if isinstance(row, list) else None
@@ -27,7 +27,11 @@ def layout(example: Example) -> Hashable:
 def read_history(
     database: Database, tenant: str, pks: Sequence[int], base: Card, chosen: bool
 ) -> Dataset:
-    """From the first of `pks` on, up to the limits. Unless `chosen`, the odd ones are left out."""
+    """Read these tasks in order, up to the limits.
+
+    If the user has `chosen` them, they must all have one layout. Otherwise the largest group
+    that shares a layout is used.
+    """
     groups: dict[Hashable, dict[str, list[Example]]] = defaultdict(dict)
     count = size = 0
     for pk in pks:

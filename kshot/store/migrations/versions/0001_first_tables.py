@@ -1,4 +1,4 @@
-"""The first tables, and the tenant that work without a key belongs to."""
+"""Create the first tables, and the tenant that owns the work done without a key."""
 
 import sqlalchemy as sa
 from alembic import op
