@@ -133,7 +133,7 @@ class Redis(Process):
 
 
 class PostgreSQL(Process):
-    stop_signal = signal.SIGINT
+    stop_signal = signal.SIGQUIT  # The data is thrown away, so it needs no last checkpoint.
 
     def __init__(self, folder):
         self.port, self.home, programs = free_port(), tempfile.mkdtemp(), postgresql_programs()

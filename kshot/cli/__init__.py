@@ -11,6 +11,7 @@ import typer
 import kshot
 from kshot.cli import initializations, keys
 from kshot.cli.adapt import adapt
+from kshot.cli.backup import backup
 from kshot.cli.evaluate import evaluate
 from kshot.cli.predict import predict
 from kshot.cli.serve import serve, worker
@@ -23,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-COMMANDS = (serve, worker, adapt, predict, train, evaluate)
+COMMANDS = (serve, worker, adapt, predict, train, evaluate, backup)
 for command in COMMANDS:
     app.command()(command)
 app.add_typer(initializations.app, name="initializations")

@@ -1,6 +1,7 @@
 """`kshot serve` and `kshot worker`."""
 
 import os
+import sys
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
@@ -10,12 +11,18 @@ from kshot.cli import options
 from kshot.models.errors import KshotError
 
 
+def check_platform() -> None:
+    if sys.platform == "win32":
+        raise KshotError("the service and its workers don't run on Windows; use WSL 2 or Docker")
+
+
 def serve(
     host: Annotated[str, typer.Option(help="Off loopback, every call needs a key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     data_dir: options.DataDir = None,
 ) -> None:
     """Serve the API. It adapts tasks itself unless KSHOT_REDIS_URL is set."""
+    check_platform()
     from kshot.cli.storage import explained, read_settings
     from kshot.runtime import logs
     from kshot.service.server import Server
@@ -40,7 +47,12 @@ def worker(
     data_dir: options.DataDir = None,
 ) -> None:
     """Run a Celery worker that does the jobs announced through KSHOT_REDIS_URL."""
+    check_platform()
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
     from kshot.cli.storage import read_settings
+    from kshot.runtime.process import share_of_cores
 
     settings = read_settings(data_dir)
     if not settings.redis_url:
@@ -48,17 +60,19 @@ def worker(
     # The children are new processes, which get their settings from the environment.
     os.environ["KSHOT_DATA_DIR"] = str(settings.data_dir.resolve())
     if concurrency > 1 and not settings.threads:
-        os.environ["KSHOT_THREADS"] = str(max(1, (os.cpu_count() or 1) // concurrency))
+        os.environ["KSHOT_THREADS"] = str(share_of_cores(concurrency))
     with TemporaryDirectory(prefix="kshot-metrics-") as folder:
         # The client reads this on import, and then adds up the children's counts from there.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         from kshot.worker import metrics
-        from kshot.worker.dispatch.celery_app import app
+        from kshot.worker.dispatch.celery_app import app, check_device
 
+        # These two always work. A child tests any other, so this process never loads PyTorch.
+        if settings.device not in ("auto", "cpu"):
+            with ProcessPoolExecutor(1, get_context("spawn")) as child:
+                child.submit(check_device).result()
         if metrics_port:
             metrics.serve(metrics_host, metrics_port)
-        # Celery puts the current folder on the import path, where a user's models.py would win.
-        app.loader.import_from_cwd = app.loader.import_module
         quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         queues = ",".join(f"kshot.{job}" for job in ([only] if only else ["adapt", "train"]))
         app.worker_main(

@@ -1,11 +1,30 @@
-"""Two habits of Linux's C libraries that slow a serving process down."""
+"""Setting up a process to compute: its thread count, its OpenMP threads and its allocator."""
 
 import sys
 from ctypes import CDLL
 
 LIBRARIES = CDLL(None) if sys.platform == "linux" else None
-SOFT_PAUSE = 1
-TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
+OMP_PAUSE_SOFT = 1
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MMAP_BYTES, TRIM_BYTES = 2**23, 2**25
+
+
+def share_of_cores(processes: int = 1) -> int:
+    """Return the cores for each of so many processes, within a container's CPU quota."""
+    from joblib import cpu_count
+
+    return max(1, int(cpu_count()) // processes)
+
+
+def limit_threads(threads: int | None) -> None:
+    """Set PyTorch's thread count. Without `threads`, only lower it to the CPU quota.
+
+    PyTorch counts the machine's cores, and threads beyond a quota only get the process throttled.
+    """
+    import torch
+
+    if threads or share_of_cores() < torch.get_num_threads():
+        torch.set_num_threads(threads or share_of_cores())
 
 
 def release_omp_threads() -> None:
@@ -15,11 +34,11 @@ def release_omp_threads() -> None:
     ones, GNU's runtime sleeps between operations, and a short text takes twice as long.
     """
     if pause := getattr(LIBRARIES, "omp_pause_resource_all", None):
-        pause(SOFT_PAUSE)
+        pause(OMP_PAUSE_SOFT)
 
 
 def keep_freed_memory() -> None:
-    """Or else each layer's results are given back to the system, and faulted in again."""
+    """Stop glibc from returning each layer's output to the system, only to fault it in again."""
     if set_option := getattr(LIBRARIES, "mallopt", None):
-        set_option(MMAP_THRESHOLD, 2**23)
-        set_option(TRIM_THRESHOLD, 2**25)
+        set_option(M_MMAP_THRESHOLD, MMAP_BYTES)
+        set_option(M_TRIM_THRESHOLD, TRIM_BYTES)

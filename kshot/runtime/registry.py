@@ -1,16 +1,16 @@
-"""Initializations between the store and memory."""
+"""Storing initializations, and loading them from the store into memory."""
 
 import threading
 
-import torch
+import structlog
 from cachetools import LRUCache
 
 from kshot.models.artifacts import allowlist
 from kshot.models.artifacts.initialization import Initialization, shipped, version_of
 from kshot.models.artifacts.names import check_name
-from kshot.models.devices import pick_device
+from kshot.models.devices import describe_device, pick_device
 from kshot.models.encoders import pretrained
-from kshot.runtime.process import keep_freed_memory, release_omp_threads
+from kshot.runtime.process import keep_freed_memory, limit_threads, release_omp_threads
 from kshot.runtime.settings import Settings
 from kshot.store import initializations
 from kshot.store.database import Database
@@ -23,7 +23,7 @@ MAX_LOADED = 64
 def register(
     database: Database, tenant: str | None, content: bytes, naming: Naming = "always"
 ) -> str:
-    """Store an initialization file for a tenant, or for all. Gives its `name@version`."""
+    """Store an initialization file for a tenant, or for all. Return its `name@version`."""
     card, version = Initialization.from_bytes(content).card, version_of(content)
     check_name(card.name)
     with database.write() as connection:
@@ -32,7 +32,7 @@ def register(
 
 
 def open_database(settings: Settings) -> Database:
-    """Migrated, and with the shipped initializations copied in."""
+    """Open the database, migrate it, and store the shipped initializations in it."""
     database = Database(settings.data_dir, settings.database_url)
     database.migrate()
     for path in shipped().values():
@@ -41,7 +41,7 @@ def open_database(settings: Settings) -> Database:
 
 
 class ModelRegistry:
-    """One process's loaded initializations."""
+    """The registry holds a process's device and its loaded initializations."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
@@ -52,8 +52,8 @@ class ModelRegistry:
         keep_freed_memory()
         pretrained.use_folder(settings.encoder_dir)
         allowlist.use_data_dir(settings.data_dir)
-        if settings.threads:
-            torch.set_num_threads(settings.threads)
+        limit_threads(settings.threads)
+        structlog.get_logger().info("computing", **describe_device(self.device))
 
     def load(self, pk: int) -> Initialization:
         with self._lock:
@@ -71,6 +71,7 @@ class ModelRegistry:
             return int(initializations.find(connection, tenant, reference).pk)
 
     def preload(self) -> None:
+        """Load the encoders that `KSHOT_PRELOAD` names."""
         for name in self.settings.preload.replace(",", " ").split():
             self.load(self.find(DEFAULT_TENANT, name)).encoder.load(self.device)
         release_omp_threads()

@@ -1,94 +1,108 @@
-"""Connections and transactions, alike on SQLite and PostgreSQL."""
+"""Connections, transactions and migrations, with one interface for SQLite and PostgreSQL."""
 
-import threading
+import json
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
-from kshot.store.errors import StoreError
+from kshot.store.errors import StoreError, TooLargeError
+from kshot.store.sqlite import SQLiteFile
 
 Row = sa.Row[*tuple[Any, ...]]
-PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
-# A server that vanishes without closing its connections is given up on after about 20 s.
-POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+Result = TypeVar("Result")
+
+FILE_NAME = "kshot.db"
+MAX_BLOB_BYTES = 500 * 10**6
+"""PostgreSQL sends a value as two characters a byte, in a message of at most 1 GiB."""
 
 
-def hold(connection: sa.Connection, *name: str) -> None:
-    """Keep others that hold this name waiting until the transaction ends.
+def check_blob(content: bytes, name: str) -> bytes:
+    """Return `content`, unless it is too large to be read back once it is stored."""
+    if len(content) > MAX_BLOB_BYTES:
+        raise TooLargeError(
+            f"the {name} takes {len(content):,} bytes, and the limit is {MAX_BLOB_BYTES:,}"
+        )
+    return content
 
-    It covers rows that don't exist yet. SQLite has one writer at a time anyway.
+
+def to_json(value: Any) -> str:
+    """Serialize NaN and infinity as null, because JSON has no such numbers."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return json.dumps(from_json(json.dumps(value)))
+
+
+def from_json(text: str | bytes) -> Any:
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def advisory_lock(connection: sa.Connection, *name: str) -> None:
+    """Make other transactions that lock this name wait until this one ends.
+
+    Unlike a row lock, it covers rows that don't exist yet. SQLite needs none, because it has one
+    writer at a time.
     """
     if connection.dialect.name == "postgresql":
-        connection.execute(
-            sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(repr(name).encode())))
-        )
+        key = zlib.crc32(repr(name).encode())
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
 
 
 class Database:
-    def __init__(self, data_dir: Path, database_url: str | None = None) -> None:
-        if not database_url:
-            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        default = sa.URL.create("sqlite", database=str(data_dir / "kshot.db"))
-        url = sa.make_url(database_url or default)
-        self.sqlite = url.get_backend_name() == "sqlite"
-        self.engine = sa.create_engine(
-            url if self.sqlite else url.set(drivername="postgresql+psycopg"),
-            connect_args={"timeout": 30} if self.sqlite else POSTGRESQL_OPTIONS,
-            pool_pre_ping=not self.sqlite,
-            pool_size=10,
-            hide_parameters=True,
-        )
-        self._reader = self.engine
-        if not self.sqlite:
-            self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
-        # Threads queue here, since SQLite's own waiting is a sleep.
-        self._writer = threading.Lock()
-        if self.sqlite:
-            sa.event.listen(self.engine, "connect", self._configure_sqlite)
+    """The SQLite file in `data_dir`, or the database at `database_url` if that is given."""
 
-    @staticmethod
-    def _configure_sqlite(connection: Any, _: Any) -> None:
-        connection.isolation_level = None
-        for pragma in PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
+    def __init__(self, data_dir: Path, database_url: str | None = None) -> None:
+        default = sa.URL.create("sqlite", database=str(data_dir / FILE_NAME))
+        url = sa.make_url(database_url or default)
+        options: dict[str, Any] = {"pool_size": 10, "hide_parameters": True}
+        options |= {"json_serializer": to_json, "json_deserializer": from_json}
+        self.file = SQLiteFile(url, options) if url.get_backend_name() == "sqlite" else None
+        if self.file:
+            self.engine = self._reader = self.file.engine
+            self._write = self.file.write
+        else:
+            from kshot.store.postgresql import PostgreSQLServer
+
+            server = PostgreSQLServer(url, options)
+            self.engine, self._write = server.engine, server.write
+            self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     def read(self) -> sa.Connection:
-        """Each statement sees the database as it is when that statement starts."""
+        """Return a connection on which each statement sees all that was committed before it."""
         return self._reader.connect()
 
-    @contextmanager
-    def write(self, durable: bool = True) -> Iterator[sa.Connection]:
-        """A transaction. One that isn't `durable` may be undone, whole, by a power cut."""
-        if not self.sqlite:
-            with self.engine.begin() as connection:
-                if not durable:
-                    connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
-                yield connection
-            return
-        with self._writer, self.engine.begin() as connection:
-            connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+    def write(self, durable: bool = True) -> AbstractContextManager[sa.Connection]:
+        """Begin a transaction. If it is not `durable`, a power cut may undo all of it."""
+        return self._write(durable)
 
-    def scrub(self) -> None:
-        """Deleted rows are overwritten in SQLite's file, but its log keeps copies until this."""
-        if self.sqlite:
-            with self._writer, self.engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    def erase(self, change: Callable[[sa.Connection], Result]) -> Result:
+        """Run a transaction that deletes users' data, and remove that data from SQLite's files.
+
+        It works on a full disk too. There `change` runs a second time, after a rollback.
+        """
+        if self.file:
+            return self.file.erase(change)
+        with self.write() as connection:
+            return change(connection)
+
+    def is_full(self, connection: sa.Connection) -> bool:
+        """Return whether SQLite's disk has no room for new data."""
+        return bool(self.file and self.file.is_full(connection))
 
     def migrate(self, revision: str = "head") -> None:
+        """Bring the tables to this revision. Processes that start together wait for each other."""
         config = Config()
         folder = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", folder.replace("%", "%%"))
-        with self.write() as connection:
-            hold(connection, "migrations")
+        with self._write(durable=True, unlimited=True) as connection:
+            advisory_lock(connection, "migrations")
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, revision)

@@ -1,20 +1,20 @@
-"""Why the store refuses a request."""
+"""The reasons for which the store refuses a request."""
 
 
 class StoreError(Exception):
-    """Its message is meant for the user."""
+    """The store refused a request. The message is meant for the user."""
 
 
 class NotFoundError(StoreError):
-    """No such thing, for this tenant."""
+    """The tenant has no such task, training, initialization or key."""
 
 
 class ConflictError(StoreError):
-    """Not possible in the thing's present state."""
+    """The request is not possible in the present state."""
 
 
 class GoneError(StoreError):
-    """The version was pruned, or replaced before it was adapted."""
+    """The version was pruned, erased, or replaced before it was adapted."""
 
 
 class KeyReusedError(StoreError):
@@ -23,3 +23,7 @@ class KeyReusedError(StoreError):
 
 class BusyError(StoreError):
     """The tenant has too much work waiting. Trying again later may work."""
+
+
+class TooLargeError(StoreError):
+    """A model is larger than the database can return."""

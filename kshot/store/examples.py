@@ -1,4 +1,4 @@
-"""A task's examples as they were sent."""
+"""The examples of a task's newest version, as they were sent."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from kshot.store.database import Row
 from kshot.store.tables import embeddings, tasks
 from kshot.store.tables import examples as table
 
-FIELDS = table.c.id, table.c.digest, table.c.label, table.c.target
+FIELDS = table.c.id, table.c.digest, table.c.label, table.c.target, table.c.added_in
 ITS_EMBEDDING = sa.and_(
     embeddings.c.task_pk == table.c.task_pk,
     embeddings.c.encoder == sa.bindparam("key"),
@@ -41,11 +41,19 @@ class StoredExample(NamedTuple):
     target: float | None
     content: bytes = b""
     pk: int = 0
+    added_in: int = 1
+    """This is the first version that holds the example."""
+
+    @property
+    def pair(self) -> tuple[str, str | int | None, float | None]:
+        """Return what a model learns from the example: its input's digest and its answer."""
+        return self.digest, self.label, self.target
 
 
 def add(connection: sa.Connection, task_pk: int, examples: Sequence[StoredExample]) -> None:
     rows = [
         {"task_pk": task_pk, "id": e.id, "digest": e.digest, "target": e.target}
+        | {"added_in": e.added_in}
         | {"label": None if e.label is None else json.dumps(e.label), "content": e.content}
         for e in examples
     ]
@@ -59,10 +67,10 @@ def read(
     after: int = 0,
     limit: int | None = None,
 ) -> list[StoredExample]:
-    """In the order that they were added."""
+    """Return the examples whose `pk` is above `after`, in the order that they were added."""
     body = table.c.content if content else NOTHING
     query = sa.select(*FIELDS, body, table.c.pk).order_by(table.c.pk).limit(limit)
-    return decoded(connection.execute(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
+    return decode(connection.execute(query.where(table.c.task_pk == task_pk, table.c.pk > after)))
 
 
 def sizes(
@@ -82,33 +90,28 @@ def fitting(connection: sa.Connection, task_pk: int, after: int, limit: int) -> 
 def of_version(
     connection: sa.Connection, task_pk: int, version: int, encoder: str
 ) -> tuple[list[StoredExample], dict[str, bytes]]:
-    """With their embeddings by digest. The content of one that has an embedding is not read.
+    """Return the examples, and their stored embeddings by digest.
 
-    There are none at all if `version` is no longer the task's newest.
+    The content of an example that has an embedding is not read. There are no examples if
+    `version` is no longer the task's newest.
     """
     rows = connection.execute(
         OF_VERSION, {"task": task_pk, "version": version, "key": encoder}
     ).all()
-    return decoded(rows), {row.digest: row[-1] for row in rows if row[-1]}
+    return decode(rows), {row.digest: row[-1] for row in rows if row[-1]}
 
 
-def decoded(rows: Iterable[Row]) -> list[StoredExample]:
+def decode(rows: Iterable[Row]) -> list[StoredExample]:
     return [
-        StoredExample(id, digest, label and json.loads(label), target, content, pk)
-        for id, digest, label, target, content, pk, *_ in rows
+        StoredExample(id, digest, label and json.loads(label), target, content, pk, added_in)
+        for id, digest, label, target, added_in, content, pk, *_ in rows
     ]
 
 
 def contents(connection: sa.Connection, pks: Sequence[int]) -> dict[str, bytes]:
-    """These examples' inputs, by their digests."""
+    """Return the inputs of these examples, by their digests."""
     rows = connection.execute(sa.select(table.c.digest, table.c.content).where(table.c.pk.in_(pks)))
     return {row.digest: row.content for row in rows}
-
-
-def remove(connection: sa.Connection, task_pk: int, id: str | None = None) -> None:
-    """One example, or all."""
-    query = table.delete().where(table.c.task_pk == task_pk)
-    connection.execute(query if id is None else query.where(table.c.id == id))
 
 
 def relabel(connection: sa.Connection, examples: Sequence[StoredExample]) -> None:

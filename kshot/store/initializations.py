@@ -7,7 +7,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from kshot.store import tenants
-from kshot.store.database import Row, hold
+from kshot.store.database import Row, advisory_lock, check_blob
 from kshot.store.errors import ConflictError, NotFoundError
 from kshot.store.tables import initializations as table
 from kshot.store.tables import tasks, versions
@@ -42,8 +42,9 @@ def add(
     content: bytes,
     naming: Naming,
 ) -> None:
-    """Store it unless it is there. `naming` says whether its bare name moves to it."""
-    hold(connection, "initializations")
+    """Store an initialization unless it is there. `naming` says whether its name moves to it."""
+    check_blob(content, "initialization")
+    advisory_lock(connection, "initializations")
     if tenant is not None:
         tenants.ensure(connection, tenant)
     same = sa.and_(
@@ -58,7 +59,7 @@ def add(
 
 
 def find(connection: sa.Connection, tenant: str | None, reference: str) -> Row:
-    """By `name` or `name@version`. The tenant's own shadows a shared one."""
+    """Look up `name` or `name@version`. The tenant's own initialization shadows a shared one."""
     name, _, version = reference.partition("@")
     for row in connection.execute(VERSIONS, {"tenant": tenant, "name": name}).all():
         if version == row.version or (not version and row.named_at):
@@ -78,7 +79,7 @@ def content(connection: sa.Connection, pk: int) -> bytes:
 
 
 def current(connection: sa.Connection, tenant: str | None) -> Sequence[Row]:
-    """What each name means to this tenant, with its card, sorted by name."""
+    """Return the initialization that each name means to this tenant, sorted by name."""
     query = (
         sa.select(*SUMMARY, table.c.card)
         .where(visible(tenant), table.c.named_at.is_not(None))
@@ -89,7 +90,7 @@ def current(connection: sa.Connection, tenant: str | None) -> Sequence[Row]:
 
 
 def delete(connection: sa.Connection, tenant: str, reference: str) -> None:
-    """Erase one of the tenant's own: that version, or all of the name's."""
+    """Delete one version of a tenant's own initialization, or all versions of a bare name."""
     own = sa.select(table.c.pk).where(table.c.tenant == tenant, named(reference))
     if not connection.scalar(own.limit(1)) and find(connection, tenant, reference):
         raise ConflictError("this initialization is shared by all tenants, so it stays")

@@ -1,7 +1,11 @@
-"""The workers' side of a task: queued -> running -> ready or failed, or back to queued.
+"""The job queue, and the one state machine for adapting tasks and for trainings.
 
-A running task is held under a lease that its worker renews. An edit queues the task again and
-voids the lease, so a late worker can never speak for a newer version.
+    queued --claim--> running --finish--> ready or failed
+    running --yield_turn or requeue--> queued
+
+A running job is held under a lease, which its worker renews. Every change that a worker makes
+names that lease. Editing a task queues its job again and voids the lease, so a late worker can't
+report on a newer version. A `job` argument is a row with the columns in `fairness.JOB`.
 """
 
 import time
@@ -10,118 +14,130 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kshot.store import versions
+from kshot.store import fairness
 from kshot.store.database import Row
-from kshot.store.fairness import WAITING, next_turn
-from kshot.store.tables import tasks
+from kshot.store.errors import BusyError
+from kshot.store.fairness import JOB, Queue
+from kshot.store.tables import checkpoints, jobs
 
-MAX_TASKS = 64
 MAX_CRASHES = 3
-MAX_RESTARTS = 20
+MAX_LOST_LEASES = 20
+"""A job fails when it reaches either count without having saved any progress in between."""
 
-NEXT = sa.select(tasks).where(WAITING).order_by(tasks.c.turn).limit(MAX_TASKS)
-NEXT = NEXT.with_for_update(skip_locked=True)
-QUICK = NEXT.where(tasks.c.effort <= sa.bindparam("effort"), ~tasks.c.alone)
-CLAIMED = tasks.update().where(tasks.c.pk.in_(sa.bindparam("pks", expanding=True)))
-HELD = tasks.update().where(
-    tasks.c.pk == sa.bindparam("task"), tasks.c.lease == sa.bindparam("held")
-)
-OLDER = tasks.update().where(
-    tasks.c.pk == sa.bindparam("task"),
-    sa.func.coalesce(tasks.c.ready_version, 0) < sa.bindparam("newer"),
-)
+RUNNING = jobs.c.status == "running"
+NO_LEASE = {"lease": None, "lease_expires_at": None}
+NO_INTERRUPTIONS = {"crashes": 0, "lost_leases": 0}
+INSERT = jobs.insert()
+UPDATE = jobs.update().where(jobs.c.pk == sa.bindparam("job"))
+UPDATE_ALL = jobs.update().where(jobs.c.pk.in_(sa.bindparam("pks", expanding=True)))
+UPDATE_IF_HELD = UPDATE.where(jobs.c.lease == sa.bindparam("held"))
 
 
-def claim(
-    connection: sa.Connection, lease: str, seconds: float, effort: float, quick: bool = False
-) -> list[Row]:
-    """The task whose turn it is, and those of the next that fit in its batch of this `effort`.
+def admit(
+    connection: sa.Connection, queue: Queue, tenant: str, cost: float, max_backlog: int
+) -> dict[str, Any]:
+    """Return the state of a newly queued job, unless its tenant has too many already."""
+    finish_time, backlog = fairness.place(connection, queue, tenant, cost)
+    if backlog >= max_backlog:
+        which = "tasks are waiting" if queue == "adapt" else "trainings are unfinished"
+        raise BusyError(f"{backlog:,} of your {which}, which is the limit; try again")
+    state = {"queue": queue, "tenant": tenant, "status": "queued", "queued_at": time.time()}
+    state |= {"cost": cost, "virtual_finish_time": finish_time, "isolated": queue == "train"}
+    return state | NO_LEASE | NO_INTERRUPTIONS | {"outcome": None}
 
-    With `quick`, those that take more, or must run alone, are passed over.
-    """
-    waiting = connection.execute(QUICK if quick else NEXT, {"effort": effort}).all()
-    if not waiting:
-        return []
-    first, *others = waiting
-    batch, room = [first], effort - first.effort
-    for task in [] if first.alone else others:
-        if (
-            task.initialization_pk == first.initialization_pk
-            and task.effort <= room
-            and not task.alone
-        ):
-            batch.append(task)
-            room -= task.effort
-    running = {"status": "running", "lease": lease, "due_at": time.time() + seconds}
-    connection.execute(CLAIMED, running | {"pks": [task.pk for task in batch]})
-    return batch
+
+def add(connection: sa.Connection, state: dict[str, Any], **owner: int) -> None:
+    """Create the job of a `task_pk` or a `training_pk`, in the state that `admit` returned."""
+    connection.execute(INSERT, state | owner)
+
+
+def restart(connection: sa.Connection, job: Row, state: dict[str, Any]) -> None:
+    """Put a job in the state that `admit` returned, whatever its present state is."""
+    connection.execute(UPDATE, state | {"job": job.job_pk})
+
+
+def claim(connection: sa.Connection, batch: Sequence[Row], lease: str, seconds: float) -> None:
+    """Lease the jobs that `fairness` has chosen in this transaction."""
+    if batch:
+        state = {"status": "running", "lease": lease, "lease_expires_at": time.time() + seconds}
+        connection.execute(UPDATE_ALL, state | {"pks": [job.job_pk for job in batch]})
 
 
 def renew(connection: sa.Connection, lease: str, seconds: float) -> None:
-    held = sa.select(tasks.c.pk).filter_by(lease=lease).with_for_update(skip_locked=True)
-    connection.execute(
-        tasks.update().where(tasks.c.pk.in_(held)), {"due_at": time.time() + seconds}
-    )
+    held = sa.select(jobs.c.pk).where(RUNNING, jobs.c.lease == lease)
+    query = jobs.update().where(jobs.c.pk.in_(held.with_for_update(skip_locked=True)))
+    connection.execute(query, {"lease_expires_at": time.time() + seconds})
 
 
-def give_way(connection: sa.Connection, task: Row, lease: str, effort: float) -> bool:
-    """Queue a partly done task behind the others. False if the lease is void."""
-    state, _ = next_turn(connection, task.tenant, effort)
-    return connection.execute(HELD, state | {"task": task.pk, "held": lease}).rowcount == 1
+def update(connection: sa.Connection, job: Row, lease: str, state: dict[str, Any]) -> bool:
+    """Change a running job. Return False, and change nothing, if the lease is void."""
+    held = {"job": job.job_pk, "held": lease}
+    return connection.execute(UPDATE_IF_HELD, state | held).rowcount == 1
 
 
-def report(connection: sa.Connection, pk: int, lease: str, outcome: Any) -> None:
-    connection.execute(HELD, {"outcome": outcome, "task": pk, "held": lease})
+def queued_again(connection: sa.Connection, job: Row, cost: float) -> dict[str, Any]:
+    finish_time, _ = fairness.place(connection, job.queue, job.tenant, cost)
+    return {"status": "queued", "cost": cost, "virtual_finish_time": finish_time} | NO_LEASE
 
 
-def settle(connection: sa.Connection, pk: int, lease: str, status: str, outcome: Any) -> None:
-    values = {"status": status, "outcome": outcome, "lease": None, "due_at": None}
-    connection.execute(HELD, values | {"task": pk, "held": lease})
+def yield_turn(connection: sa.Connection, job: Row, lease: str, cost: float = 0) -> bool:
+    """Queue a job that has saved its progress and has `cost` left, if the lease is valid."""
+    return update(connection, job, lease, queued_again(connection, job, cost) | NO_INTERRUPTIONS)
 
 
-def succeed(
-    connection: sa.Connection, task: Row, lease: str, weights: bytes, outcome: Any, kept: int
-) -> bool:
-    """Store the result of the claimed `task`, unless it is deleted or has one as new.
+def finish(
+    connection: sa.Connection, lease: str, outcomes: Sequence[tuple[Row, dict[str, Any]]]
+) -> int:
+    """End each job with its outcome, as failed if that has an `error`.
 
-    After an edit the result still serves until the next is ready, so steady edits can't keep a
-    task from ever answering. Returns whether it was stored.
+    Jobs whose lease is void are left as they are. Return the number of the others.
     """
-    serve = {"task": task.pk, "newer": task.version, "ready_version": task.version}
-    stored = connection.execute(OLDER, serve).rowcount == 1
-    if stored:
-        versions.add(connection, task, weights, kept)
-    settle(connection, task.pk, lease, "ready", outcome)
-    return stored
+    states = [
+        {"job": job.job_pk, "held": lease, "status": "failed" if "error" in outcome else "ready"}
+        | {"outcome": outcome, **NO_LEASE}
+        for job, outcome in outcomes
+    ]
+    finished = connection.execute(UPDATE_IF_HELD, states).rowcount if states else 0
+    for job, _ in outcomes:
+        if job.training_pk and finished:
+            connection.execute(checkpoints.delete().filter_by(training_pk=job.training_pk))
+    return finished
 
 
-def release(connection: sa.Connection, lease: str | None, crashed: bool = False) -> Sequence[Row]:
-    """Take back a dead worker's tasks, or with no `lease` all running ones."""
-    held = tasks.c.status == "running" if lease is None else tasks.c.lease == lease
-    return take_back(connection, held, crashed)
+def requeue(connection: sa.Connection, lease: str | None, crashed: bool = False) -> int:
+    """Queue again the jobs of a worker that has died, or without a `lease` all running jobs.
+
+    `crashed` says that the worker was seen to die or to overrun its time while its supervisor
+    lived on. Return the number of jobs.
+    """
+    return requeue_where(connection, jobs.c.lease == lease if lease else sa.true(), crashed)
 
 
-def release_lapsed(connection: sa.Connection) -> Sequence[Row]:
-    return take_back(connection, tasks.c.due_at <= time.time(), crashed=False)
+def requeue_expired(connection: sa.Connection) -> int:
+    return requeue_where(connection, jobs.c.lease_expires_at <= time.time(), crashed=False)
 
 
-def take_back(
-    connection: sa.Connection, which: sa.ColumnElement[bool], crashed: bool
-) -> Sequence[Row]:
-    """Each runs alone next, as only then can a crash be laid at its door."""
-    lost = connection.execute(sa.select(tasks).where(which).with_for_update(skip_locked=True)).all()
-    for task in lost:
-        crashes = task.crashes + (crashed and task.alone)
-        restarts = task.restarts + (not crashed)
-        if crashes >= MAX_CRASHES or restarts >= MAX_RESTARTS:
-            error = f"the worker died or ran out of time on this task {crashes + restarts} times"
-            settle(connection, task.pk, task.lease, "failed", {"error": error})
+def requeue_where(connection: sa.Connection, which: sa.ColumnElement[bool], crashed: bool) -> int:
+    """Retry each job on its own, so that another crash can be attributed to one job."""
+    query = sa.select(jobs.c.tenant, *JOB).where(RUNNING, which).with_for_update(skip_locked=True)
+    lost = connection.execute(query).all()
+    for job in lost:
+        crashes = job.crashes + (crashed and job.isolated)
+        lost_leases = job.lost_leases + (not crashed)
+        if crashes >= MAX_CRASHES or lost_leases >= MAX_LOST_LEASES:
+            error = f"the worker died or ran out of time on this job {crashes + lost_leases} times"
+            finish(connection, job.lease, [(job, {"error": error})])
             continue
-        state, _ = next_turn(connection, task.tenant, task.effort)
-        state |= {"alone": True, "crashes": crashes, "restarts": restarts, "outcome": None}
-        connection.execute(tasks.update().where(tasks.c.pk == task.pk), state)
-    return lost
+        state = {"isolated": True, "crashes": crashes, "lost_leases": lost_leases, "outcome": None}
+        update(connection, job, job.lease, state | queued_again(connection, job, job.cost))
+    return len(lost)
 
 
-def depth(connection: sa.Connection, status: str = "queued") -> int:
-    return connection.scalar(sa.select(sa.func.count()).where(tasks.c.status == status)) or 0
+def depth(connection: sa.Connection, status: str = "queued", queue: Queue = "adapt") -> int:
+    query = sa.select(sa.func.count()).where(jobs.c.status == status, jobs.c.queue == queue)
+    return connection.execute(query).scalar_one()
+
+
+def has_waiting(connection: sa.Connection, queue: Queue, lane: fairness.Lane = "any") -> bool:
+    query = sa.exists().where(fairness.waiting(queue), fairness.LANES[lane]).select()
+    return bool(connection.scalar(query))

@@ -1,6 +1,6 @@
-"""The tables as they are now. `migrations/` brings any older database here.
+"""The current tables. The scripts in `migrations/` bring an older database to this schema.
 
-Times are seconds since the epoch. No `pk` is ever reused, so caches and late workers can't
+Times are seconds since the epoch. No `pk` is ever reused, so that caches and late workers can't
 mistake a new row for a deleted one.
 """
 
@@ -13,7 +13,7 @@ DEFAULT_TENANT = "default"
 metadata = sa.MetaData()
 
 
-def key() -> sa.Column[int]:
+def primary_key() -> sa.Column[int]:
     return sa.Column("pk", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
 
 
@@ -21,13 +21,19 @@ def required(name: str, kind: Any, *constraints: Any, **options: Any) -> sa.Colu
     return sa.Column(name, kind, *constraints, nullable=False, **options)
 
 
-def of_task() -> sa.Column[Any]:
+def task_reference() -> sa.Column[Any]:
     return required("task_pk", sa.BigInteger, sa.ForeignKey("tasks.pk", ondelete="CASCADE"))
 
 
-def of_initialization() -> sa.Column[Any]:
+def initialization_reference() -> sa.Column[Any]:
     reference = sa.ForeignKey("initializations.pk")
     return required("initialization_pk", sa.BigInteger, reference, index=True)
+
+
+def sparse_index(table: str, column: str) -> sa.Index:
+    """Index only the rows where the column is not null, so that the others cost no writes."""
+    given = sa.text(f"{column} IS NOT NULL")
+    return sa.Index(f"ix_{table}_{column}", column, sqlite_where=given, postgresql_where=given)
 
 
 tenants = sa.Table("tenants", metadata, sa.Column("name", sa.Text, primary_key=True))
@@ -46,12 +52,12 @@ keys = sa.Table(
 initializations = sa.Table(
     "initializations",
     metadata,
-    key(),
-    sa.Column("tenant", sa.Text, sa.ForeignKey("tenants.name")),  # Null: shared by all.
+    primary_key(),
+    sa.Column("tenant", sa.Text, sa.ForeignKey("tenants.name")),  # It is null for a shared one.
     required("name", sa.Text, index=True),
     required("version", sa.Text),
     required("card", sa.JSON),
-    sa.Column("named_at", sa.Double),  # When the bare name moved to it, if ever.
+    sa.Column("named_at", sa.Double),  # This is when the bare name moved to it, if it ever did.
     required("content", sa.LargeBinary),
     sqlite_autoincrement=True,
 )
@@ -59,44 +65,37 @@ initializations = sa.Table(
 tasks = sa.Table(
     "tasks",
     metadata,
-    key(),
+    primary_key(),
     required("tenant", sa.Text, sa.ForeignKey("tenants.name")),
     required("id", sa.Text),
-    of_initialization(),
-    required("status", sa.Text),
-    required("version", sa.Integer),
-    sa.Column("ready_version", sa.Integer),
+    initialization_reference(),
+    required("version", sa.Integer),  # The newest version, which may not be adapted yet.
+    sa.Column("ready_version", sa.Integer),  # The version that answers.
     required("kind", sa.Text),
     required("example_count", sa.Integer),
-    required("summary", sa.JSON),  # Of the newest support set: labels, descriptions, warnings.
-    sa.Column("outcome", sa.JSON),  # Of adapting it: quality and timings, or the error.
+    required("summary", sa.JSON),  # The newest support set's labels, descriptions and warnings.
     required("created_at", sa.Double),
-    required("queued_at", sa.Double),
-    sa.Column("lease", sa.Text, index=True),
-    sa.Column("due_at", sa.Double, index=True),  # When the lease lapses.
     sa.Column("expires_at", sa.Double, index=True),
-    required("effort", sa.Double),  # Still to be spent on the newest version.
-    required("turn", sa.Double),
-    required("alone", sa.Boolean),
-    required("crashes", sa.Integer),
-    required("restarts", sa.Integer),
+    required("removed_in", sa.Integer, server_default="0"),  # The last version to remove examples.
+    required("erased_in", sa.Integer, server_default="0"),  # No older version may be stored.
+    sa.Column("erase_at", sa.Double),  # When the next remains of a removed example are erased.
     sa.UniqueConstraint("tenant", "id"),
     sa.Index("ix_tasks_listing", "tenant", "pk"),
-    sa.Index("ix_tasks_queue", "status", "turn"),
-    sa.Index("ix_tasks_backlog", "status", "tenant", "turn"),
+    sparse_index("tasks", "erase_at"),
     sqlite_autoincrement=True,
 )
 
 examples = sa.Table(
     "examples",
     metadata,
-    key(),
-    of_task(),
+    primary_key(),
+    task_reference(),
     required("id", sa.Text),
     required("digest", sa.Text),
-    sa.Column("label", sa.Text),  # As JSON, which keeps 1 from "1" and can hold a NUL.
+    sa.Column("label", sa.Text),  # It is JSON, which tells 1 from "1" and can hold a NUL.
     sa.Column("target", sa.Double),
     required("content", sa.LargeBinary),
+    required("added_in", sa.Integer, server_default="1"),  # The first version that holds it.
     sa.UniqueConstraint("task_pk", "id"),
     sqlite_autoincrement=True,
 )
@@ -104,7 +103,7 @@ examples = sa.Table(
 embeddings = sa.Table(
     "embeddings",
     metadata,
-    of_task(),
+    task_reference(),
     required("encoder", sa.Text),
     required("digest", sa.Text),
     required("content", sa.LargeBinary),
@@ -114,11 +113,12 @@ embeddings = sa.Table(
 versions = sa.Table(
     "versions",
     metadata,
-    key(),
-    of_task(),
+    primary_key(),
+    task_reference(),
     required("number", sa.Integer),
-    of_initialization(),
+    initialization_reference(),
     required("content", sa.LargeBinary),
+    sa.Column("expires_at", sa.Double),  # It is set once the version holds a removed example.
     sa.UniqueConstraint("task_pk", "number"),
     sqlite_autoincrement=True,
 )
@@ -129,7 +129,7 @@ requests = sa.Table(
     required("tenant", sa.Text, sa.ForeignKey("tenants.name")),
     required("idempotency_key", sa.Text),
     required("digest", sa.Text),
-    of_task(),
+    task_reference(),
     sa.PrimaryKeyConstraint("tenant", "idempotency_key"),
     sa.Index("ix_requests_task", "task_pk"),
 )
@@ -137,16 +137,11 @@ requests = sa.Table(
 trainings = sa.Table(
     "trainings",
     metadata,
-    key(),
+    primary_key(),
     required("tenant", sa.Text, sa.ForeignKey("tenants.name")),
     required("id", sa.Text),
     required("request", sa.JSON),
-    required("status", sa.Text),
-    required("report", sa.JSON),  # The progress, the result or the error.
-    required("attempts", sa.Integer),
     required("created_at", sa.Double),
-    sa.Column("lease", sa.Text, index=True),
-    sa.Column("due_at", sa.Double, index=True),  # When it is free to claim, if not finished.
     sa.UniqueConstraint("tenant", "id"),
     sqlite_autoincrement=True,
 )
@@ -158,4 +153,30 @@ checkpoints = sa.Table(
     required("number", sa.Integer),
     required("content", sa.LargeBinary),
     sa.PrimaryKeyConstraint("training_pk", "number"),
+)
+
+# Each task and each training has exactly one job, which an edit of the task queues again.
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    primary_key(),
+    required("queue", sa.Text),  # It is "adapt" or "train".
+    required("tenant", sa.Text),
+    sa.Column("task_pk", sa.BigInteger, sa.ForeignKey("tasks.pk", ondelete="CASCADE")),
+    sa.Column("training_pk", sa.BigInteger, sa.ForeignKey("trainings.pk", ondelete="CASCADE")),
+    required("status", sa.Text),
+    required("queued_at", sa.Double),
+    required("cost", sa.Double),  # An estimate of the work that is left.
+    required("virtual_finish_time", sa.Double),  # The job with the lowest runs next.
+    required("isolated", sa.Boolean),  # It runs in no batch, so a crash can be attributed to it.
+    required("crashes", sa.Integer),
+    required("lost_leases", sa.Integer),
+    sa.Column("lease", sa.Text),
+    sa.Column("lease_expires_at", sa.Double),
+    sa.Column("outcome", sa.JSON),  # It holds the progress, the result or the error.
+    sa.Index("ix_jobs_task_pk", "task_pk", unique=True),
+    sparse_index("jobs", "training_pk"),
+    sa.Index("ix_jobs_order", "status", "queue", "virtual_finish_time"),
+    sa.Index("ix_jobs_backlog", "status", "queue", "tenant", "virtual_finish_time"),
+    sqlite_autoincrement=True,
 )

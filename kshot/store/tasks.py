@@ -1,4 +1,4 @@
-"""Tasks as clients see and change them. `queue` has the workers' side."""
+"""Tasks, as clients read and change them. `queue` has the states of a task's job."""
 
 import time
 from collections.abc import Sequence
@@ -6,36 +6,32 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kshot.store.database import Row, hold
-from kshot.store.errors import BusyError, KeyReusedError, NotFoundError
-from kshot.store.fairness import next_turn
-from kshot.store.tables import initializations, requests, tasks
+from kshot.store import queue
+from kshot.store.database import Row, advisory_lock
+from kshot.store.errors import KeyReusedError, NotFoundError
+from kshot.store.fairness import JOB
+from kshot.store.tables import initializations, jobs, requests, tasks
 
-MAX_EXPIRED = 200
-
-DESCRIBED = sa.select(
-    tasks, (initializations.c.name + "@" + initializations.c.version).label("initialization")
-).join_from(tasks, initializations)
+REFERENCE = (initializations.c.name + "@" + initializations.c.version).label("initialization")
+DESCRIBED = (
+    sa.select(tasks, *JOB, REFERENCE).join_from(tasks, initializations).join_from(tasks, jobs)
+)
 BY_ID = DESCRIBED.where(tasks.c.tenant == sa.bindparam("tenant"), tasks.c.id == sa.bindparam("id"))
 INSERT = tasks.insert().returning(tasks.c.pk)
 
 
-def queued(connection: sa.Connection, tenant: str, effort: float, most: int) -> dict[str, Any]:
-    """The state of a task that starts afresh, if its tenant has fewer than `most` waiting."""
-    state, waiting = next_turn(connection, tenant, effort)
-    if waiting >= most:
-        raise BusyError(f"{waiting:,} of your tasks are waiting, which is the limit; try again")
-    fresh = {"outcome": None, "alone": False, "crashes": 0, "restarts": 0}
-    return state | fresh | {"queued_at": time.time()}
-
-
 def find(connection: sa.Connection, tenant: str, id: str, lock: bool = False) -> Row | None:
-    """With `lock`, nobody else changes or creates this task until the transaction ends."""
+    """Return the task with its job. With `lock`, nobody else changes or creates it meanwhile."""
     if lock:
-        hold(connection, "task", tenant, id)
-        # Locked apart from the join, which would drop a row whose initialization just changed.
+        advisory_lock(connection, "task", tenant, id)
+        # Locking in the join would drop a task whose initialization has just changed.
         connection.execute(sa.select(tasks.c.pk).filter_by(tenant=tenant, id=id).with_for_update())
     return connection.execute(BY_ID, {"tenant": tenant, "id": id}).first()
+
+
+def lock_row(connection: sa.Connection, pk: int) -> None:
+    """Lock a task. Whoever needs both locks takes this one before its job's, to avoid deadlock."""
+    connection.execute(sa.select(tasks.c.pk).filter_by(pk=pk).with_for_update())
 
 
 def get(connection: sa.Connection, tenant: str, id: str, lock: bool = False) -> Row:
@@ -45,16 +41,16 @@ def get(connection: sa.Connection, tenant: str, id: str, lock: bool = False) -> 
 
 
 def page(connection: sa.Connection, tenant: str, before: int | None, limit: int) -> Sequence[Row]:
-    """The newest first."""
+    """Return the tenant's tasks whose `pk` is below `before`, the newest first."""
     query = DESCRIBED.where(tasks.c.tenant == tenant).order_by(tasks.c.pk.desc()).limit(limit)
     return connection.execute(query.where(tasks.c.pk < before) if before else query).all()
 
 
 def of_kind(
-    connection: sa.Connection, tenant: str, kind: str, ids: Sequence[str], most: int
+    connection: sa.Connection, tenant: str, kind: str, ids: Sequence[str], limit: int
 ) -> dict[str, int]:
-    """The keys of those with these `ids`, or of all, by ID and the newest first."""
-    query = sa.select(tasks.c.id, tasks.c.pk).order_by(tasks.c.pk.desc()).limit(most)
+    """Return the `pk` by ID of the tasks with these `ids`, or of all, the newest first."""
+    query = sa.select(tasks.c.id, tasks.c.pk).order_by(tasks.c.pk.desc()).limit(limit)
     query = query.where(tasks.c.tenant == tenant, tasks.c.kind == kind)
     return {
         row.id: row.pk
@@ -68,9 +64,13 @@ def id_of(connection: sa.Connection, tenant: str, pk: int) -> str | None:
     ).scalar_one_or_none()
 
 
-def create(connection: sa.Connection, tenant: str, id: str, values: dict[str, Any]) -> int:
+def create(
+    connection: sa.Connection, tenant: str, id: str, values: dict[str, Any], job: dict[str, Any]
+) -> int:
+    """Store a task and its `job`, which is from `queue.admit`. Return the task's `pk`."""
     row = values | {"tenant": tenant, "id": id, "version": 1, "created_at": time.time()}
     pk: int = connection.execute(INSERT, row).scalar_one()
+    queue.add(connection, job, task_pk=pk)
     return pk
 
 
@@ -78,26 +78,23 @@ def update(connection: sa.Connection, pk: int, values: dict[str, Any]) -> None:
     connection.execute(tasks.update().where(tasks.c.pk == pk), values)
 
 
-def delete_expired(connection: sa.Connection) -> int:
-    expired = sa.select(tasks.c.pk).where(tasks.c.expires_at <= time.time()).limit(MAX_EXPIRED)
-    expired = expired.with_for_update(skip_locked=True)
-    return connection.execute(tasks.delete().where(tasks.c.pk.in_(expired))).rowcount
-
-
-def delete(connection: sa.Connection, pk: int) -> None:
-    """Its examples, embeddings and versions go with it."""
-    connection.execute(tasks.delete().where(tasks.c.pk == pk))
+def delete(connection: sa.Connection, tenant: str, id: str) -> None:
+    """Delete the task with its job, examples, embeddings and versions."""
+    connection.execute(tasks.delete().filter_by(pk=get(connection, tenant, id, lock=True).pk))
 
 
 def replayed(connection: sa.Connection, tenant: str, key: str, digest: str) -> Row | None:
-    """The task that an earlier request with this idempotency key made or changed."""
-    hold(connection, "request", tenant, key)
+    """Return the task that an earlier request with this idempotency key made or changed.
+
+    Once the request's digest has been erased, any request with its key counts as a repeat.
+    """
+    advisory_lock(connection, "request", tenant, key)
     query = DESCRIBED.add_columns(requests.c.digest).join(
         requests, requests.c.task_pk == tasks.c.pk
     )
     mine = query.where(requests.c.tenant == tenant, requests.c.idempotency_key == key)
     task = connection.execute(mine).first()
-    if task and task.digest != digest:
+    if task and task.digest not in (digest, ""):
         raise KeyReusedError("Idempotency-Key: it was used before with another request")
     return task
 

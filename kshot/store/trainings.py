@@ -1,4 +1,4 @@
-"""Meta-training jobs: queued -> running -> ready or failed. A lapsed lease frees one to resume."""
+"""Meta-trainings and their checkpoints. `queue` has the states that a training goes through."""
 
 import time
 import uuid
@@ -7,82 +7,44 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kshot.store.database import Row, hold
-from kshot.store.errors import BusyError, NotFoundError
-from kshot.store.tables import checkpoints
-from kshot.store.tables import trainings as table
+from kshot.store import queue
+from kshot.store.database import Row, advisory_lock, check_blob
+from kshot.store.errors import NotFoundError
+from kshot.store.fairness import JOB
+from kshot.store.tables import checkpoints, jobs, trainings
 
 MAX_UNFINISHED = 10
-MAX_ATTEMPTS = 5
-"""In a row, with no checkpoint between them."""
 
-UNFINISHED = table.c.status.in_(["queued", "running"])
+WITH_JOB = sa.select(trainings, *JOB).join_from(trainings, jobs)
 
 
 def create(connection: sa.Connection, tenant: str, request: dict[str, Any]) -> Row:
-    hold(connection, "trainings", tenant)
-    count = sa.select(sa.func.count()).where(table.c.tenant == tenant, UNFINISHED)
-    if connection.execute(count).scalar_one() >= MAX_UNFINISHED:
-        raise BusyError(f"{MAX_UNFINISHED} of your trainings are unfinished, which is the limit")
-    row: dict[str, Any] = {
-        "tenant": tenant,
-        "id": uuid.uuid4().hex,
-        "request": request,
-        "status": "queued",
-    }
-    row |= {"attempts": 0, "created_at": time.time(), "due_at": time.time(), "report": {}}
-    return connection.execute(table.insert().returning(table), row).one()
+    """Store a training, and queue its job."""
+    advisory_lock(connection, "trainings", tenant)
+    state, id = queue.admit(connection, "train", tenant, 0, MAX_UNFINISHED), uuid.uuid4().hex
+    row = {"tenant": tenant, "id": id, "request": request, "created_at": time.time()}
+    pk = connection.execute(trainings.insert().returning(trainings.c.pk), row).scalar_one()
+    queue.add(connection, state, training_pk=pk)
+    return get(connection, tenant, id)
 
 
 def get(connection: sa.Connection, tenant: str, id: str) -> Row:
-    if (
-        row := connection.execute(sa.select(table).filter_by(tenant=tenant, id=id)).first()
-    ) is None:
+    query = WITH_JOB.where(trainings.c.tenant == tenant, trainings.c.id == id)
+    if (row := connection.execute(query).first()) is None:
         raise NotFoundError("there is no such training")
     return row
 
 
 def page(connection: sa.Connection, tenant: str, before: int, limit: int) -> Sequence[Row]:
-    query = sa.select(table).filter_by(tenant=tenant).order_by(table.c.pk.desc()).limit(limit)
-    return connection.execute(query.where(table.c.pk < before) if before else query).all()
+    """Return the tenant's trainings whose `pk` is below `before`, the newest first."""
+    query = WITH_JOB.where(trainings.c.tenant == tenant).order_by(trainings.c.pk.desc())
+    query = query.where(trainings.c.pk < before) if before else query
+    return connection.execute(query.limit(limit)).all()
 
 
 def delete(connection: sa.Connection, tenant: str, id: str) -> None:
-    connection.execute(table.delete().where(table.c.pk == get(connection, tenant, id).pk))
-
-
-def due() -> sa.Select[Any]:
-    return sa.select(table).where(table.c.due_at <= time.time()).order_by(table.c.due_at).limit(1)
-
-
-def any_due(connection: sa.Connection) -> bool:
-    return connection.execute(due()).first() is not None
-
-
-def claim(connection: sa.Connection, lease: str, seconds: float) -> Row | None:
-    while row := connection.execute(due().with_for_update(skip_locked=True)).first():
-        state = {"status": "running", "lease": lease, "attempts": row.attempts + 1}
-        connection.execute(table.update().where(table.c.pk == row.pk), state)
-        if row.attempts < MAX_ATTEMPTS:
-            renew(connection, lease, seconds, row.report)
-            return row
-        settle(connection, lease, "failed", {"error": f"the training died {row.attempts} times"})
-    return None
-
-
-def renew(connection: sa.Connection, lease: str, seconds: float, report: dict[str, Any]) -> bool:
-    """False if the job was cancelled, or another process has it."""
-    values = {"due_at": time.time() + seconds, "report": report}
-    return connection.execute(table.update().filter_by(lease=lease), values).rowcount == 1
-
-
-def settle(connection: sa.Connection, lease: str, status: str, report: dict[str, Any]) -> bool:
-    values = {"status": status, "report": report, "lease": None, "due_at": None}
-    pk = connection.scalar(
-        table.update().filter_by(lease=lease).values(values).returning(table.c.pk)
-    )
-    connection.execute(checkpoints.delete().filter_by(training_pk=pk))
-    return pk is not None
+    """Delete the training with its job and its checkpoints."""
+    connection.execute(trainings.delete().filter_by(pk=get(connection, tenant, id).pk))
 
 
 def read_checkpoint(connection: sa.Connection, pk: int, number: int) -> bytes | None:
@@ -90,10 +52,15 @@ def read_checkpoint(connection: sa.Connection, pk: int, number: int) -> bytes | 
     return connection.execute(query).scalar_one_or_none()
 
 
-def write_checkpoint(connection: sa.Connection, lease: str, number: int, content: bytes) -> None:
-    held = table.update().filter_by(lease=lease).values(attempts=1).returning(table.c.pk)
-    if pk := connection.scalar(held):
-        connection.execute(checkpoints.delete().filter_by(training_pk=pk, number=number))
-        connection.execute(
-            checkpoints.insert().values(training_pk=pk, number=number, content=content)
-        )
+def write_checkpoint(
+    connection: sa.Connection, training: Row, lease: str, number: int, content: bytes
+) -> bool:
+    """Replace the checkpoint with this number. Return False if the lease is void."""
+    # A deletion locks the training before its job, and the other order could deadlock with it.
+    connection.execute(sa.select(trainings.c.pk).filter_by(pk=training.pk).with_for_update())
+    if held := queue.update(connection, training, lease, queue.NO_INTERRUPTIONS):
+        key = {"training_pk": training.pk, "number": number}
+        connection.execute(checkpoints.delete().filter_by(**key))
+        row = key | {"content": check_blob(content, "checkpoint")}
+        connection.execute(checkpoints.insert(), row)
+    return held

@@ -46,6 +46,13 @@ def ticket_of(request: Request) -> Ticket:
 Wait = Annotated[
     float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for adaptation.")
 ]
+Erase = Annotated[
+    bool,
+    Query(
+        description="Erase the versions that hold a removed or replaced example now, not in a day. "
+        "The task may then not answer until its new version is ready."
+    ),
+]
 PathId = Annotated[str, Path(pattern=ID)]
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

@@ -9,6 +9,7 @@ from kshot.models.modalities import MODALITIES
 from kshot.service.http.access import Scope, requires
 from kshot.service.http.context import (
     Cursor,
+    Erase,
     IdempotencyKey,
     Limit,
     PathId,
@@ -74,9 +75,16 @@ async def add_examples(
 @router.delete("/tasks/{task_id}/examples/{example_id}", responses=ACCEPTED)
 @requires(Scope.WRITE)
 async def remove_example(
-    task_id: PathId, example_id: PathId, request: Request, response: Response, wait: Wait = 0
+    task_id: PathId,
+    example_id: PathId,
+    request: Request,
+    response: Response,
+    wait: Wait = 0,
+    erase: Erase = False,
 ) -> TaskReply:
     """Remove one example as a new version."""
     service, tenant = caller(request)
-    task = await ticket_of(request).run(service.task_service.remove, tenant, task_id, example_id)
+    task = await ticket_of(request).run(
+        service.task_service.remove, tenant, task_id, example_id, erase
+    )
     return await reply_to_edit(request, task, wait, response)

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy.exc import SQLAlchemyError
 
 from kshot.service import metrics
 from kshot.service.http.context import service_of
-from kshot.service.http.problems import DOCUMENTED
+from kshot.service.http.problems import DOCUMENTED, RETRY
 from kshot.store import keys, queue
 
 router = APIRouter(tags=["Health"], responses=DOCUMENTED)
@@ -22,8 +22,11 @@ async def alive() -> dict[str, str]:
 
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
-    """The database answers too. Redis need not: tasks are kept until it is back."""
-    await service_of(request).reader(keys.ever_made)
+    """The database answers and has room. Redis need not: tasks are kept until it is back."""
+    service = service_of(request)
+    await service.reader(keys.ever_made)
+    if await service.reader(service.database.is_full):
+        raise HTTPException(503, "the database's disk is full; free some, or delete tasks", RETRY)
     return {"status": "ok"}
 
 

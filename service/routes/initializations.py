@@ -43,5 +43,4 @@ def get_initialization(name: Name, request: Request) -> InitializationReply:
 def delete_initialization(name: Name, request: Request) -> None:
     """409 while a task uses it, or if it is shared."""
     service, tenant = caller(request)
-    with service.database.write() as connection:
-        initializations.delete(connection, tenant, name)
+    service.database.erase(lambda connection: initializations.delete(connection, tenant, name))

@@ -9,6 +9,7 @@ from kshot.runtime.events import topic
 from kshot.service.http.access import Scope, requires
 from kshot.service.http.context import (
     Cursor,
+    Erase,
     IdempotencyKey,
     Limit,
     PathId,
@@ -80,14 +81,21 @@ async def create_task(
 @router.put("/tasks/{task_id}", status_code=201, responses=ACCEPTED)
 @requires(Scope.WRITE)
 async def put_task(
-    task_id: PathId, body: TaskBody, request: Request, response: Response, wait: Wait = 0
+    task_id: PathId,
+    body: TaskBody,
+    request: Request,
+    response: Response,
+    wait: Wait = 0,
+    erase: Erase = False,
 ) -> TaskReply:
     """Create or replace the task with this ID.
 
     Sending the same support set again changes nothing. If the task had failed, it is retried.
     """
     service, tenant = caller(request)
-    task = await ticket_of(request).run(service.task_service.put, tenant, task_id, body)
+    task = await ticket_of(request).run(
+        service.task_service.put, tenant, task_id, body, None, erase
+    )
     return await reply_to_edit(request, task, wait, response, 201)
 
 

@@ -48,7 +48,10 @@ def queue_training(service: Service, tenant: str, body: TrainingBody) -> Row:
 
 async def wait_for_training(service: Service, tenant: str, id: str, wait: float) -> TrainingReply:
     row = await service.waiters.until(
-        id, lambda: service.reader(trainings.get, tenant, id), lambda row: row.due_at is None, wait
+        id,
+        lambda: service.reader(trainings.get, tenant, id),
+        lambda row: row.status in ("ready", "failed"),
+        wait,
     )
     return TrainingReply.of(row)
 
@@ -92,5 +95,4 @@ async def list_trainings(request: Request, cursor: Cursor = None, limit: Limit =
 def delete_training(training_id: PathId, request: Request) -> None:
     """Cancel a training, or forget a finished one. An initialization that it made stays."""
     service, tenant = caller(request)
-    with service.database.write() as connection:
-        trainings.delete(connection, tenant, training_id)
+    service.database.erase(lambda connection: trainings.delete(connection, tenant, training_id))

@@ -44,4 +44,4 @@ class TrainingReply(BaseModel):
 
     @classmethod
     def of(cls, row: Row) -> "TrainingReply":
-        return cls(**row._asdict() | row.request | row.report)
+        return cls(**row._asdict() | row.request | (row.outcome or {}))

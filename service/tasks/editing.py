@@ -24,7 +24,7 @@ from kshot.service.tasks.support_sets import (
     request_digest,
     to_store,
 )
-from kshot.store import examples, tasks
+from kshot.store import erasure, examples, queue, tasks
 from kshot.store.database import Row
 from kshot.store.errors import NotFoundError
 from kshot.store.examples import StoredExample
@@ -58,7 +58,14 @@ class TaskService:
     registry: ModelRegistry
     notify: Callable[[], None]
 
-    def put(self, tenant: str, id: str | None, body: TaskBody, key: str | None = None) -> Row:
+    def put(
+        self,
+        tenant: str,
+        id: str | None,
+        body: TaskBody,
+        key: str | None = None,
+        erase: bool = False,
+    ) -> Row:
         """Create or replace a task. Without an `id` it is always a new one."""
         support, settings = examples_of(body), self.registry.settings
         kind, first = body.support[0].kind, support[0].input
@@ -66,7 +73,7 @@ class TaskService:
         if MODALITIES[kind].binary and not key:
             with self.registry.database.read() as connection:
                 if not (id and tasks.find(connection, tenant, id)):
-                    self.queued(connection, tenant, 0)
+                    self.admit(connection, tenant, 0)
         name = body.initialization or MODALITIES[kind].choose_initialization(
             CancellableList(e.input for e in support)
         )
@@ -85,26 +92,27 @@ class TaskService:
         def change(connection: Connection) -> None:
             task = tasks.find(connection, tenant, task_id, lock=True) if id else None
             if task is None:
-                state = self.queued(connection, tenant, cost)
-                examples.add(
-                    connection, tasks.create(connection, tenant, task_id, values | state), stored
-                )
+                job = self.admit(connection, tenant, cost)
+                pk = tasks.create(connection, tenant, task_id, values, job)
+                examples.add(connection, pk, stored)
             elif (
                 task.initialization_pk != initialization_pk
                 or task.summary["descriptions"] != values["summary"]["descriptions"]
                 or not is_unchanged(support, examples.read(connection, task.pk, content=False))
             ):
-                state = self.queued(connection, tenant, cost) | {"version": task.version + 1}
-                examples.remove(connection, task.pk)
-                examples.add(connection, task.pk, stored)
-                tasks.update(connection, task.pk, values | state)
+                queue.restart(connection, task, self.admit(connection, tenant, cost))
+                erasure.replace_examples(connection, task, stored)
+                tasks.update(connection, task.pk, values | {"version": task.version + 1})
             else:
-                state = self.queued(connection, tenant, cost) if task.status == "failed" else {}
-                if changes := state | expiry(body):
+                if task.status == "failed":
+                    queue.restart(connection, task, self.admit(connection, tenant, cost))
+                if changes := expiry(body):
                     tasks.update(connection, task.pk, changes)
+            if task and erase:
+                erasure.erase_now(connection, task.pk)
 
         digest = request_digest(id, body, support) if key else ""
-        return self.commit(tenant, task_id, change, key, digest)
+        return self.commit(tenant, task_id, change, key, digest, erases=erase)
 
     def add(self, tenant: str, id: str, body: ExamplesBody, key: str | None = None) -> Row:
         support = examples_of(body)
@@ -120,7 +128,7 @@ class TaskService:
             self.advance(connection, task, [*new, *old], descriptions, cost, sent=len(new))
             sizes = examples.sizes(connection, task.pk) + [len(e.content) for e in new]
             check_task_size(initialization, sizes, like.input, self.registry.settings)
-            examples.add(connection, task.pk, new)
+            examples.add(connection, task.pk, [e._replace(added_in=task.version + 1) for e in new])
 
         while True:
             with self.registry.database.read() as connection:
@@ -133,18 +141,18 @@ class TaskService:
             with suppress(StaleCheckError):
                 return self.commit(tenant, id, change, key, digest)
 
-    def remove(self, tenant: str, id: str, example_id: str) -> Row:
+    def remove(self, tenant: str, id: str, example_id: str, erase: bool = False) -> Row:
         def change(connection: Connection) -> None:
             task = tasks.get(connection, tenant, id, lock=True)
             old = examples.read(connection, task.pk, content=False)
             if len(rest := [e for e in old if e.id != example_id]) == len(old):
                 raise NotFoundError("the task has no such example")
             self.advance(connection, task, rest, task.summary["descriptions"])
-            examples.remove(connection, task.pk, example_id)
+            erasure.remove_example(connection, task, example_id)
+            if erase:
+                erasure.erase_now(connection, task.pk)
 
-        task = self.commit(tenant, id, change)
-        self.registry.database.scrub()
-        return task
+        return self.commit(tenant, id, change, erases=True)
 
     def patch(self, tenant: str, id: str, body: PatchBody) -> Row:
         target = self.find_initialization(tenant, body.initialization) if body.initialization else 0
@@ -197,9 +205,7 @@ class TaskService:
         return (task.pk, task.version), cost * len(sizes) / len(support)
 
     def delete(self, tenant: str, id: str) -> None:
-        with self.registry.database.write() as connection:
-            tasks.delete(connection, tasks.get(connection, tenant, id, lock=True).pk)
-        self.registry.database.scrub()
+        self.registry.database.erase(lambda connection: tasks.delete(connection, tenant, id))
 
     def find_initialization(self, tenant: str, reference: str) -> int:
         try:
@@ -211,8 +217,10 @@ class TaskService:
         """Return the cost to queue a task with. A slow learner's task is never part of a batch."""
         return SLOW if self.registry.load(initialization_pk).learner.slow else cost
 
-    def queued(self, connection: Connection, tenant: str, cost: float) -> dict[str, Any]:
-        return tasks.queued(connection, tenant, cost, self.registry.settings.max_queued_tasks)
+    def admit(self, connection: Connection, tenant: str, cost: float) -> dict[str, Any]:
+        return queue.admit(
+            connection, "adapt", tenant, cost, self.registry.settings.max_queued_tasks
+        )
 
     def advance(
         self,
@@ -225,11 +233,11 @@ class TaskService:
     ) -> None:
         """Queue the task's next version. `cost` is that of encoding its new inputs."""
         values = describe(support, task.summary, descriptions, self.registry.settings, sent)
-        unfinished = task.status != "ready" and task.effort < SLOW
-        cost += task.effort if unfinished else COST_OF_ENCODED * len(support)
+        unfinished = task.status != "ready" and task.cost < SLOW
+        cost += task.cost if unfinished else COST_OF_ENCODED * len(support)
         cost = self.queue_cost(task.initialization_pk, cost)
-        values |= self.queued(connection, task.tenant, cost) | {"version": task.version + 1}
-        tasks.update(connection, task.pk, values)
+        queue.restart(connection, task, self.admit(connection, task.tenant, cost))
+        tasks.update(connection, task.pk, values | {"version": task.version + 1})
 
     def commit(
         self,
@@ -238,16 +246,25 @@ class TaskService:
         change: Callable[[Connection], None],
         key: str | None = None,
         digest: str = "",
+        erases: bool = False,
     ) -> Row:
         """Make the change, unless a request with this idempotency `key` has made it."""
-        check_cancelled()
-        with self.registry.database.write() as connection:
+
+        def apply(connection: Connection) -> Row:
             if key and (earlier := tasks.replayed(connection, tenant, key, digest)):
                 return earlier
             change(connection)
             task = tasks.get(connection, tenant, id)
             if key:
                 tasks.remember(connection, task, key, digest)
+            return task
+
+        check_cancelled()
+        if erases:
+            task = self.registry.database.erase(apply)
+        else:
+            with self.registry.database.write() as connection:
+                task = apply(connection)
         if task.status == "queued":
             self.notify()
         return task

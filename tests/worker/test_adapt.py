@@ -1,51 +1,22 @@
-"""The job, run by hand on both databases."""
+"""The adaptation job, driven by hand on both databases."""
 
-import uuid
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import sqlalchemy as sa
 import torch
 
 from harness.samples import texts, wave
+from harness.servers import eventually
 from kshot.models.encoders.text import TextEncoder
-from kshot.runtime.registry import ModelRegistry
-from kshot.service.schemas.examples import ExamplesBody
-from kshot.service.schemas.tasks import TaskBody
-from kshot.service.tasks.editing import TaskService
-from kshot.store import queue, tables, tasks, tenants
-from kshot.worker.jobs import adapt
+from kshot.models.errors import KshotError
+from kshot.store import database as database_module
+from kshot.store import queue, tables, versions
+from kshot.worker.jobs import adapt, failures
 
-
-class Shop:
-    def __init__(self, settings, database):
-        self.database, registry = database, ModelRegistry(settings, database)
-        self.task_service, self.adapter = (
-            TaskService(registry, lambda: None),
-            adapt.AdaptJob(registry, lambda topic: None),
-        )
-
-    def put(self, id, support=None, initialization="sinusoid-maml", tenant="default"):
-        with self.database.write() as connection:
-            tenants.ensure(connection, tenant)
-        self.task_service.put(
-            tenant, id, TaskBody(support=support or wave(0)[0], initialization=initialization)
-        )
-
-    def get(self, id, tenant="default"):
-        with self.database.read() as connection:
-            return tasks.get(connection, tenant, id)
-
-    def run(self):
-        return self.adapter.run(uuid.uuid4().hex)
-
-    def do(self, function, *arguments, **options):
-        with self.database.write() as connection:
-            return function(connection, *arguments, **options)
-
-
-@pytest.fixture
-def shop(store_settings, database):
-    return Shop(store_settings, database)
+LARGE = wave(0, shots=2100)[0]
 
 
 @pytest.fixture
@@ -58,16 +29,16 @@ def encoded(monkeypatch):
     return seen
 
 
-def test_waiting_tasks_are_adapted_together_and_a_bad_one_fails_alone(shop):
+def test_waiting_tasks_are_adapted_together_and_a_bad_one_fails_alone(local):
     for id in "abc":
-        shop.put(id, [{"features": [1e5], "target": 1e5}] if id == "b" else None)
-    assert [shop.run(), shop.run()] == [True, False]
-    assert [shop.get(id).status for id in "abc"] == ["ready", "failed", "ready"]
-    assert shop.get("a").outcome["timings"]["batch_size"] == 3
-    assert "diverged" in shop.get("b").outcome["error"]
+        local.put(id, [{"features": [1e5], "target": 1e5}] if id == "b" else None)
+    assert [local.run(), local.run()] == [True, False]
+    assert [local.get(id).status for id in "abc"] == ["ready", "failed", "ready"]
+    assert local.get("a").outcome["timings"]["batch_size"] == 3
+    assert "diverged" in local.get("b").outcome["error"]
 
 
-def test_a_batch_that_runs_out_of_memory_is_done_in_smaller_ones(shop, monkeypatch):
+def test_a_batch_that_runs_out_of_memory_is_done_in_smaller_ones(local, monkeypatch):
     def in_little_memory(start, batch, progress, real=adapt.adapt):
         if len(batch) > 2:
             raise torch.OutOfMemoryError
@@ -75,77 +46,160 @@ def test_a_batch_that_runs_out_of_memory_is_done_in_smaller_ones(shop, monkeypat
 
     monkeypatch.setattr(adapt, "adapt", in_little_memory)
     for id in "abcde":
-        shop.put(id)
-    shop.run()
-    assert {shop.get(id).status for id in "abcde"} == {"ready"}
+        local.put(id)
+    local.run()
+    assert {local.get(id).status for id in "abcde"} == {"ready"}
 
 
-def test_adding_an_example_encodes_that_one_only(shop, encoded):
-    shop.put("a", texts(), "text")
-    shop.run()
+def test_adding_an_example_encodes_that_one_only(local, encoded):
+    local.put("a", texts(), "text")
+    local.run()
     encoded.clear()
-    shop.task_service.add(
-        "default", "a", ExamplesBody(support=[{"text": "a new one", "label": "login"}])
-    )
-    shop.run()
-    assert (encoded, shop.get("a").ready_version) == (["a new one"], 2)
+    local.add("a", [{"text": "a new one", "label": "login"}])
+    local.run()
+    assert (encoded, local.get("a").ready_version) == (["a new one"], 2)
 
 
-def test_a_huge_task_takes_turns_with_others_and_encodes_each_text_once(shop, encoded):
-    shop.put("huge", [{"text": str(n), "label": n % 2} for n in range(1100)], "text")
-    shop.put("small")
-    assert shop.run()
-    assert shop.run()
-    assert (shop.get("huge").status, shop.get("small").status) == ("queued", "ready")
-    while shop.run():
+def test_a_huge_task_takes_turns_with_others_and_encodes_each_text_once(local, encoded):
+    local.put("huge", [{"text": str(n), "label": n % 2} for n in range(1100)], "text")
+    local.put("small")
+    assert local.run()
+    assert local.run()
+    assert (local.get("huge").status, local.get("small").status) == ("queued", "ready")
+    while local.run():
         pass
-    assert (shop.get("huge").status, len(encoded)) == ("ready", 1100)
+    assert (local.get("huge").status, len(encoded)) == ("ready", 1100)
 
 
-def test_a_flood_does_not_hold_up_another_tenant(shop):
+def test_a_flood_does_not_hold_up_another_tenant(local):
     for number in range(200):
-        shop.put(f"n{number}", tenant="flood")
-    shop.put("quiet")
-    shop.run()
-    assert (shop.get("quiet").status, shop.get("n199", "flood").status) == ("ready", "queued")
+        local.put(f"n{number}", tenant="flood")
+    local.put("quiet")
+    local.run()
+    assert (local.get("quiet").status, local.get("n199", "flood").status) == ("ready", "queued")
 
 
-def test_a_late_worker_can_not_overwrite_a_newer_result(shop):
-    shop.put("a")
-    (claimed,) = shop.do(queue.claim, "late", 60, 512)
-    shop.put("a", wave(1)[0])
-    shop.run()
-    assert not shop.do(queue.succeed, claimed, "late", b"stale", {}, 5)
-    assert (shop.get("a").status, shop.get("a").ready_version) == ("ready", 2)
+def test_a_late_worker_can_not_overwrite_a_newer_result(local):
+    local.put("a")
+    (claimed,) = local.claim("late")
+    local.put("a", wave(1)[0])
+    local.run()
+    assert not local.write(versions.add, claimed, b"stale", 5)
+    assert not local.write(queue.finish, "late", [(claimed, {"error": "stale"})])
+    assert (local.get("a").status, local.get("a").ready_version) == ("ready", 2)
 
 
-def test_only_crashes_while_alone_count_and_lapsed_leases_have_a_larger_budget(shop):
-    shop.put("a")
-    shop.put("b")
-    assert len(shop.do(queue.claim, "batch", 60, 512)) == 2
-    shop.do(queue.release, "batch", crashed=True)
+def test_only_crashes_in_isolation_count_and_expired_leases_have_a_larger_budget(local):
+    local.put("a")
+    local.put("b")
+    assert len(local.claim("batch")) == 2
+    local.write(queue.requeue, "batch", crashed=True)
     for _ in range(2 * queue.MAX_CRASHES + 2):
-        assert len(shop.do(queue.claim, "lapsing", -1, 512)) == 1
-        shop.do(queue.release_lapsed)
+        assert len(local.claim("expiring", -1)) == 1
+        local.write(queue.requeue_expired)
     for _ in range(2 * queue.MAX_CRASHES):
-        assert len(shop.do(queue.claim, "alone", 60, 512)) == 1
-        shop.do(queue.release, "alone", crashed=True)
-    assert [shop.get(id).status for id in "ab"] == ["failed", "failed"]
-    shop.put("a")
-    shop.run()
-    assert (shop.get("a").status, shop.get("a").version) == ("ready", 1)
+        assert len(local.claim("alone")) == 1
+        local.write(queue.requeue, "alone", crashed=True)
+    assert [local.get(id).status for id in "ab"] == ["failed", "failed"]
+    local.put("a")
+    local.run()
+    assert (local.get("a").status, local.get("a").version) == ("ready", 1)
 
 
-def test_deleting_erases_examples_embeddings_and_weights(shop):
+def test_deleting_erases_the_job_examples_embeddings_and_weights(local):
     def counts():
-        with shop.database.read() as connection:
-            kept = (tables.examples, tables.embeddings, tables.versions)
-            return [
-                connection.scalar(sa.select(sa.func.count()).select_from(table)) for table in kept
-            ]
+        kept = (tables.jobs, tables.examples, tables.embeddings, tables.versions)
+        return [len(local.column(table.c.task_pk)) for table in kept]
 
-    shop.put("a", texts(), "text")
-    shop.run()
-    assert counts() == [9, 12, 1]
-    shop.task_service.delete("default", "a")
-    assert counts() == [0, 0, 0]
+    local.put("a", texts(), "text")
+    local.run()
+    assert counts() == [1, 9, 12, 1]
+    local.tasks.delete("default", "a")
+    assert counts() == [0, 0, 0, 0]
+
+
+def test_small_tasks_are_adapted_beside_a_large_one_and_another_large_one_waits(local, monkeypatch):
+    solved = threading.Event()
+
+    def with_long_solve(initialization, batch, progress, real=adapt.adapt):
+        assert len(batch[0].examples) < len(LARGE) or solved.wait(30)
+        return real(initialization, batch)
+
+    monkeypatch.setattr(adapt, "adapt", with_long_solve)
+    local.put("large", LARGE)
+    with ThreadPoolExecutor() as pool:
+        turn = pool.submit(local.run)
+        eventually(lambda: local.get("large").status == "running")
+        local.put("second", LARGE, tenant="other")
+        local.put("small", tenant="other")
+        eventually(lambda: local.get("small", "other").status == "ready", 20)
+        large_ones = [local.get("large").status, local.get("second", "other").status]
+        solved.set()
+    assert turn.result() and large_ones == ["running", "queued"]
+    assert local.get("large").status == "ready"
+
+
+@pytest.mark.parametrize("deleted", [True, False])
+def test_work_stops_for_a_deleted_task_and_goes_on_for_an_edited_one(local, monkeypatch, deleted):
+    steps = []
+
+    def in_steps(initialization, batch, progress, real=adapt.adapt):
+        local.tasks.delete("default", "a") if deleted else local.add("a", wave(1)[0])
+        for step in range(3):
+            time.sleep(0.15)
+            progress("tuning", step, 3)
+            steps.append(step)
+        return real(initialization, batch)
+
+    monkeypatch.setattr(adapt, "adapt", in_steps)
+    local.put("a")
+    local.run()
+    assert (2 in steps, local.column(tables.versions.c.number)) == (
+        (False, []) if deleted else (True, [1])
+    )
+
+
+def test_a_model_too_large_to_read_back_fails_with_the_limit(local, monkeypatch):
+    monkeypatch.setattr(database_module, "MAX_BLOB_BYTES", 1000)
+    local.put("a")
+    local.run()
+    assert (local.get("a").status, local.get("a").ready_version) == ("failed", None)
+    assert "the limit is 1,000" in local.get("a").outcome["error"]
+
+
+@pytest.mark.parametrize(("fitting", "status"), [(3, "ready"), (0, "failed")])
+def test_a_large_task_is_encoded_in_smaller_parts_when_memory_runs_out(
+    local, monkeypatch, fitting, status
+):
+    def in_little_memory(self, inputs, device, real=TextEncoder.encode):
+        if len(inputs) > fitting:
+            raise torch.OutOfMemoryError
+        return real(self, inputs, device)
+
+    monkeypatch.setattr(TextEncoder, "encode", in_little_memory)
+    monkeypatch.setattr(adapt, "QUANTUM", 8)
+    local.put("a", texts(), "text")
+    while local.run():
+        pass
+    assert local.get("a").status == status
+    assert status == "ready" or "out of memory" in local.get("a").outcome["error"]
+
+
+def test_a_device_that_stops_working_stops_the_process_and_fails_no_task(local, monkeypatch):
+    def raise_(error):
+        def fail(*_):
+            raise error
+
+        return fail
+
+    local.put("a")
+    monkeypatch.setattr(adapt, "adapt", raise_(RuntimeError("an illegal memory access")))
+    monkeypatch.setattr(failures, "pick_device", raise_(KshotError("the device can't be used")))
+    received = []
+    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        with pytest.raises(failures.DeviceLostError):
+            local.run()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert (received, local.get("a").status) == ([signal.SIGTERM], "running")

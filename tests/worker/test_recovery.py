@@ -1,21 +1,24 @@
-"""Real processes, and real harm to them."""
+"""Real processes are killed, starved and cut off, and no task is lost."""
 
+import os
 import resource
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import httpx
 import pytest
+from PIL import Image
 
 from harness import faults
-from harness.samples import texts, wave
-from harness.servers import Api, PostgreSQL, Worker, eventually, kshot
+from harness.samples import as_input, saved, texts, wave
+from harness.servers import Api, PostgreSQL, Worker, eventually, free_port, kshot
 
-TREACHEROUS = '''
+FAULTY = '''
 import os, time
 from torch import nn
 
 class Network(nn.Linear):
-    """Dies of one input, and hangs on another."""
+    """This crashes on one input, and hangs on another."""
 
     def forward(self, x):
         if (x == 666).any():
@@ -30,12 +33,12 @@ def network():
 
 
 @pytest.fixture(scope="module")
-def treacherous_file(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("treacherous")
-    (folder / "treacherous.py").write_text(TREACHEROUS)
+def faulty_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faulty")
+    (folder / "faulty.py").write_text(FAULTY)
     options = [
         "--network",
-        "treacherous:network",
+        "faulty:network",
         "--steps",
         0,
         "--inner-steps",
@@ -43,19 +46,18 @@ def treacherous_file(tmp_path_factory):
         "--out",
         "file",
     ]
-    kshot("train", "sinusoid", "--name", "treacherous", *options, cwd=folder, data_dir=folder)
+    kshot("train", "sinusoid", "--name", "faulty", *options, cwd=folder, data_dir=folder)
     return folder / "file"
 
 
-def with_treacherous(api, file, *values):
-    """One task for each value."""
-    (api.options["cwd"] / "treacherous.py").write_text(TREACHEROUS)
+def with_faulty(api, file, *values):
+    """Post one task for each value."""
+    (api.options["cwd"] / "faulty.py").write_text(FAULTY)
     for data_dir in (api.options["cwd"], api.settings["data_dir"]):  # A worker's, and the API's.
-        (data_dir / "allowed.txt").write_text("treacherous")
+        (data_dir / "allowed.txt").write_text("faulty")
     api.run("initializations", "import", file)
     bodies = [
-        {"initialization": "treacherous", "support": [{"features": [x], "target": 1}]}
-        for x in values
+        {"initialization": "faulty", "support": [{"features": [x], "target": 1}]} for x in values
     ]
     return [api.http.post("/v1/tasks", json=body).json() for body in bodies]
 
@@ -71,10 +73,10 @@ def test_no_task_is_lost_or_changed_when_processes_are_killed(request, tmp_path,
 
 
 def test_a_task_that_crashes_its_worker_fails_and_its_batch_mates_succeed(
-    broker, tmp_path, treacherous_file
+    broker, tmp_path, faulty_file
 ):
     with Api(tmp_path, **broker[1]) as api:
-        tasks = with_treacherous(api, treacherous_file, 1, 666, 2)
+        tasks = with_faulty(api, faulty_file, 1, 666, 2)
         with Worker(tmp_path, **broker[1]) as worker:
             settled = [api.settled(task, 110) for task in tasks]
             assert [task["status"] for task in settled] == ["ready", "failed", "ready"]
@@ -82,17 +84,35 @@ def test_a_task_that_crashes_its_worker_fails_and_its_batch_mates_succeed(
             assert "kshot_tasks_taken_back_total 6.0" in worker.metrics()
 
 
-def test_an_embedded_job_that_overruns_its_time_fails_and_the_others_go_on(
-    tmp_path, treacherous_file
-):
-    with Api(tmp_path, job_seconds=4) as api:
-        tasks = with_treacherous(api, treacherous_file, 777, 1)
+def test_a_task_that_kills_the_embedded_service_fails_and_kills_it_only_once(tmp_path, faulty_file):
+    with Api(tmp_path) as api:
+        (innocent,) = with_faulty(api, faulty_file, 1)
+        body = {"initialization": "faulty", "support": [{"features": [666], "target": 1}]}
+        with suppress(httpx.TransportError):
+            api.http.put("/v1/tasks/killer", json=body)
+        api.process.wait(60)
+        api.start()
+        assert "died" in api.settled({"id": "killer"}, 110)["error"]
+        assert api.settled(innocent)["status"] == "ready"
+        assert api.process.poll() is None
+
+
+def test_a_worker_with_an_unusable_device_does_not_start():
+    done = kshot(
+        "worker", check=False, device="cuda:99", redis_url=f"redis://127.0.0.1:{free_port()}"
+    )
+    assert done.returncode == 1 and "the device 'cuda:99' can't be used" in done.stderr
+
+
+def test_an_embedded_job_that_overruns_its_time_fails_and_the_others_go_on(tmp_path, faulty_file):
+    with Api(tmp_path, job_seconds=2) as api:
+        tasks = with_faulty(api, faulty_file, 777, 1)
         assert [api.settled(task)["status"] for task in tasks] == ["failed", "ready"]
 
 
-def test_a_worker_job_that_overruns_its_time_is_taken_back(broker, tmp_path, treacherous_file):
+def test_a_worker_job_that_overruns_its_time_is_taken_back(broker, tmp_path, faulty_file):
     with Api(tmp_path, **broker[1]) as api, Worker(tmp_path, job_seconds=3, **broker[1]) as worker:
-        _, other = with_treacherous(api, treacherous_file, 777, 1)
+        _, other = with_faulty(api, faulty_file, 777, 1)
         assert api.settled(other, 110)["status"] == "ready"
         eventually(lambda: "kshot_tasks_taken_back_total 0.0" not in worker.metrics())
 
@@ -132,16 +152,26 @@ def test_with_the_database_down_the_answer_is_503(servers_installed, tmp_path):
         assert api.adapt(wave(0)[0], "sinusoid-maml")["status"] == "ready"
 
 
-def test_with_a_full_disk_the_answer_is_503_and_nothing_is_half_written(tmp_path):
+def test_a_full_disk_is_reported_loses_nothing_and_is_cured_by_deleting(tmp_path):
+    def post():
+        noise = [Image.frombytes("L", (600, 600), os.urandom(360_000)) for _ in "ab"]
+        support = [as_input(saved(image)) | {"label": n} for n, image in enumerate(noise)]
+        return api.http.post(
+            "/v1/tasks?wait=60", json={"support": support, "initialization": "omniglot"}
+        )
+
     with Api(tmp_path) as api:
         kept = api.adapt(wave(0)[0], "sinusoid-maml")
-        largest = max(path.stat().st_size for path in api.settings["data_dir"].iterdir())
-        resource.prlimit(api.process.pid, resource.RLIMIT_FSIZE, (largest, resource.RLIM_INFINITY))
-        support = [{"text": f"{n} " * 10_000, "label": n % 2} for n in range(300)]
-        assert api.http.post("/v1/tasks", json={"support": support}).status_code == 503
+        resource.prlimit(api.process.pid, resource.RLIMIT_FSIZE, (12 * 2**20,) * 2)
+        accepted = []
+        while (reply := post()).is_success:
+            accepted.append(reply.json())
+        assert (reply.status_code, api.http.get("/readyz").status_code) == (503, 503)
+        assert "full" in api.http.get("/readyz").json()["detail"]
         assert api.predict(kept, wave(0)[1])
-        resource.prlimit(api.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        assert api.http.get("/v1/tasks").json()["items"] == [kept]
+        assert len(api.http.get("/v1/tasks").json()["items"]) == 1 + len(accepted)
+        assert {api.http.delete(f"/v1/tasks/{t['id']}").status_code for t in accepted} == {204}
+        assert (api.http.get("/readyz").status_code, post().status_code) == (200, 201)
 
 
 def test_an_encoder_that_can_not_be_fetched_fails_the_task_until_it_is_put_again(

@@ -1,24 +1,25 @@
 """The Celery app that `kshot worker` runs. Its spawned children import it again."""
 
+import os
+import signal
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import structlog
 from billiard.exceptions import WorkerLostError
 from celery import signals
 from celery.worker.request import Request
 from kombu.exceptions import OperationalError
 from redis import RedisError
-from sqlalchemy.exc import SQLAlchemyError
 
+from kshot.models.errors import KshotError
 from kshot.runtime import logs
 from kshot.runtime.events import RedisSignals
 from kshot.runtime.settings import Settings
-from kshot.store import queue
 from kshot.store.database import Database
-from kshot.worker import metrics
 from kshot.worker.dispatch.broker import ADAPT, TRAIN, create_app, notify
-from kshot.worker.dispatch.trainer import Trainer
+from kshot.worker.dispatch.job_process import JobProcess, requeue
 
 if TYPE_CHECKING:
     from kshot.worker.jobs.adapt import AdaptJob
@@ -36,8 +37,8 @@ def redis() -> RedisSignals:
 
 
 @cache
-def adapter() -> "AdaptJob":
-    """Imported late, so that only the pool's children load PyTorch."""
+def adapt_job() -> "AdaptJob":
+    """The imports are late, so that only the pool's children load PyTorch."""
     from kshot.runtime.registry import ModelRegistry, open_database
     from kshot.worker.jobs.adapt import AdaptJob
 
@@ -45,42 +46,49 @@ def adapter() -> "AdaptJob":
     return AdaptJob(ModelRegistry(settings, open_database(settings)), redis().announce)
 
 
-class Supervised(Request):  # type: ignore[misc]
-    """Runs in the parent, which outlives a child that crashes or overruns its time."""
+class SupervisedRequest(Request):  # type: ignore[misc]
+    """These methods run in the parent, which outlives a child that crashes or overruns its time."""
 
     def on_timeout(self, soft: bool, timeout: float) -> None:
-        self.release(crashed=True)
+        requeue(database(), self.id, crashed=True)
         super().on_timeout(soft, timeout)
 
     def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> None:
-        self.release(crashed=issubclass(exc_info.type, WorkerLostError))
+        requeue(database(), self.id, crashed=issubclass(exc_info.type, WorkerLostError))
         super().on_failure(exc_info, *args, **kwargs)
-
-    def release(self, crashed: bool) -> None:
-        # With the database down, the lease lapses instead.
-        with suppress(SQLAlchemyError), database().write() as connection:
-            metrics.TAKEN_BACK.inc(len(queue.release(connection, self.id, crashed)))
 
 
 def adapt(job: Any) -> None:
-    if adapter().run(lease=job.request.id):
+    if adapt_job().run(lease=job.request.id):
         with suppress(RedisError, OperationalError):
             notify(job.app, redis(), ADAPT)
 
 
 @cache
-def trainer() -> Trainer:
-    return Trainer(Settings())
+def trainer() -> JobProcess:
+    return JobProcess(Settings(), database(), "train")
 
 
 def train() -> None:
     trainer().start()
 
 
+def check_device() -> None:
+    from kshot.models.devices import pick_device
+
+    pick_device(Settings().device)
+
+
 def warm_up(**_: Any) -> None:
+    """Prepare a new child. If its device is unusable, stop the worker, which would look healthy."""
+    try:
+        check_device()
+    except KshotError as error:
+        structlog.get_logger().error("the worker stops", reason=str(error))
+        os.kill(os.getppid(), signal.SIGQUIT)
     # The first job tries again, and a child that raised here would be replaced without end.
     with suppress(Exception):
-        adapter().registry.preload()
+        adapt_job().registry.preload()
 
 
 def set_up_logs(**_: Any) -> None:
@@ -89,7 +97,7 @@ def set_up_logs(**_: Any) -> None:
 
 app = create_app(Settings())
 app.conf.include = [__name__]
-app.task(adapt, name=ADAPT, bind=True, Request=Supervised)
+app.task(adapt, name=ADAPT, bind=True, Request=SupervisedRequest)
 app.task(train, name=TRAIN)
 signals.worker_process_init.connect(warm_up)
 signals.setup_logging.connect(set_up_logs)

@@ -1,4 +1,4 @@
-"""Keeping leases alive while their work goes on."""
+"""A thread that renews leases for as long as their jobs run."""
 
 import threading
 import time
@@ -10,6 +10,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from kshot.store import queue
 from kshot.store.database import Database
+
+RENEWALS_PER_LEASE = 4
 
 log = structlog.get_logger()
 
@@ -31,7 +33,7 @@ class LeaseHeartbeat:
 
     def _renew(self) -> None:
         while True:
-            time.sleep(self.seconds / 4)
+            time.sleep(self.seconds / RENEWALS_PER_LEASE)
             for lease in list(self.held):
                 try:
                     with self.database.write(durable=False) as connection:
