@@ -7,12 +7,14 @@ its top-level fields. Those items are then parsed a few at a time.
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import from_json
 
 from kshot.models.errors import InputError
 from kshot.runtime.settings import Settings
@@ -35,6 +37,10 @@ Integers = NDArray[np.int64]
 
 def loads(content: bytes | bytearray, offset: int = 0) -> Any:
     """Parse JSON in one call. `offset` is the content's position in the body, for messages."""
+    with suppress(ValueError):
+        return from_json(content, cache_strings="keys")
+    # The slower parser also reads a byte order mark, and half of a surrogate pair, which
+    # validation then refuses by its place.
     try:
         return json.loads(content.decode(errors="surrogatepass").removeprefix("\ufeff"))
     except json.JSONDecodeError as error:

@@ -20,6 +20,11 @@ QUERY = {"inputs": wave(0)[1]}
         ({"Origin": PAGE}, 403),
         ({"Origin": "null"}, 403),
         ({"X-Forwarded-For": "203.0.113.9"}, 401),
+        ({"X-Forwarded-For": "127.0.0.1"}, 401),
+        ({"X-Forwarded-Proto": "https"}, 401),
+        ({"Forwarded": "for=203.0.113.9"}, 401),
+        ({"X-Real-IP": "203.0.113.9"}, 401),
+        ({"Via": "1.1 proxy"}, 401),
         ({"Authorization": "Bearer wrong"}, 401),
         ({"Host": "localhost:1", "Origin": "http://localhost:1"}, 200),
         ({"Host": "[::1]:8000"}, 200),
@@ -27,6 +32,13 @@ QUERY = {"inputs": wave(0)[1]}
 )
 def test_without_keys_only_this_machine_is_answered(embedded, headers, status):
     assert embedded.http.get("/v1/tasks", headers=headers).status_code == status
+
+
+def test_without_keys_a_request_as_nginx_passes_it_on_by_default_is_refused(embedded):
+    request = f"GET /v1/tasks HTTP/1.0\r\nHost: 127.0.0.1:{embedded.port}\r\nConnection: close"
+    with socket.create_connection(("127.0.0.1", embedded.port)) as client:
+        client.sendall(request.encode() + b"\r\n\r\n")
+        assert client.recv(12) == b"HTTP/1.1 401"
 
 
 def test_on_another_address_a_key_is_needed_even_before_one_exists(tmp_path):
@@ -156,6 +168,24 @@ def test_a_tenant_past_its_limits_gets_429_and_the_others_do_not(keyed):
         eventually(lambda: any(wait.done() for wait in waits))
         assert keyed.default.put("/v1/tasks/calm", json=body(0)).status_code == 202
     assert sorted(wait.result().status_code for wait in waits) == [200] * 4 + [429] * 2
+
+
+def test_waits_that_their_clients_abandon_free_the_tenants_quota(keyed):
+    client = keyed.client("impatient")
+    client.put("/v1/tasks/never", json=body(0))
+    for _ in range(6):  # The limit is 4, so the last ones would get 429 at once.
+        with pytest.raises(httpx.ReadTimeout):
+            client.get("/v1/tasks/never?wait=300", timeout=0.1)
+    eventually(lambda: client.get("/v1/tasks/never").status_code == 200)
+
+
+def test_a_predicting_key_reaches_exactly_the_routes_that_state_its_scope(keyed):
+    client = keyed.client("scoped", "--predict-only")
+    for path, operations in keyed.http.get("/openapi.json").json()["paths"].items():
+        for method, operation in operations.items() if path.startswith("/v1") else ():
+            allowed = {"key": ["predict"]} in operation["security"]
+            assert allowed == path.endswith("/predictions")
+            assert (client.request(method, path).status_code == 403) != allowed
 
 
 def test_a_body_past_the_limit_is_refused_whether_or_not_it_says_its_length(keyed):

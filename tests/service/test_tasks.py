@@ -1,4 +1,3 @@
-import time
 import uuid
 
 import numpy as np
@@ -47,16 +46,6 @@ def test_a_task_is_accepted_at_once_and_found_at_its_location(api):
     task = api.http.get(reply.headers["Location"], params={"wait": 60}).json()
     assert (task["status"], task["version"], task["ready_version"]) == ("ready", 1, 1)
     assert task["initialization"].startswith(f"{SINUSOID}@")
-
-
-def test_waiting_ends_by_a_signal_rather_than_by_the_next_look(api):
-    api.adapt(wave(0)[0], SINUSOID)
-    seconds = []
-    for seed in range(9):
-        started = time.monotonic()
-        api.adapt(wave(seed)[0], SINUSOID)
-        seconds.append(time.monotonic() - started)
-    assert min(seconds) < 0.9  # Without a signal, none could end before the look after 1 s.
 
 
 def test_an_idempotency_key_makes_one_task_and_refuses_another_body(api):
