@@ -5,10 +5,12 @@ python -m benchmarks.limits [CORNER]...
 
 import itertools
 import multiprocessing
+import os
+import signal
 import tempfile
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -84,11 +86,12 @@ class Watchdog(threading.Thread):
                 used = sum(map(megabytes, [self.api.process.pid, *self.api.children()]))
                 self.peak = max(self.peak, used)
                 if used > CAP_MEGABYTES:
-                    self.api.kill()
+                    os.killpg(self.api.process.pid, signal.SIGKILL)
             time.sleep(WATCHDOG_SECONDS)
 
 
 def measure(api, names):
+    """Take corners from `names` and yield their rows, until the service is killed."""
     observed = Tenant(api, "observed")
     observed.adapt("observed", {"support": texts()})
     processes = multiprocessing.get_context("fork")
@@ -103,8 +106,8 @@ def measure(api, names):
         pipe.send(True)
         return defaultdict(list, pipe.recv())
 
-    for name in names:
-        tenant = Tenant(api, name)
+    while names:
+        tenant = Tenant(api, name := names.popleft())
         steps = CORNERS[name](tenant)
         next(steps)  # The corner prepares its bodies, which is not measured.
         collect()
@@ -113,7 +116,8 @@ def measure(api, names):
             outcome = "; ".join(steps)
         except (OSError, httpx.TransportError):
             yield name, "**the service was killed**", watchdog.peak, *"----"
-            raise SystemExit(1) from None
+            api.process.wait()
+            break
         time.sleep(0.5)
         seconds = collect()
         yield (
@@ -129,17 +133,22 @@ def measure(api, names):
     observer.kill()
 
 
+def rows(names):
+    while names:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Api(Path(folder), preload="text,image", log_level="warning") as api,
+        ):
+            yield from measure(api, names)
+
+
 def main(
     corners: Annotated[list[str] | None, typer.Argument(help=", ".join(CORNERS))] = None,
 ) -> None:
     if unknown := set(corners or ()) - CORNERS.keys():
         raise typer.BadParameter(f"there is no corner {unknown.pop()}")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Api(Path(folder), preload="text,image", log_level="warning") as api,
-    ):
-        title = f"One embedded service with default limits, killed past 4 GB. {hardware()}"
-        table(title, HEADER, measure(api, corners or CORNERS))
+    title = f"One embedded service with default limits, killed past 4 GB. {hardware()}"
+    table(title, HEADER, rows(deque(corners or CORNERS)))
 
 
 if __name__ == "__main__":
