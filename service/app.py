@@ -1,4 +1,4 @@
-"""The FastAPI application."""
+"""This module assembles the FastAPI application from the service's parts."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

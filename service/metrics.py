@@ -1,4 +1,4 @@
-"""What the API process tells Prometheus. No label names a tenant or a task."""
+"""These are the API process's Prometheus metrics. No label names a tenant or a task."""
 
 from prometheus_client import Counter, Gauge, Histogram
 

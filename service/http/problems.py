@@ -1,4 +1,4 @@
-"""Every error as `application/problem+json` (RFC 9457). None quotes the request's body."""
+"""Every error is sent as `application/problem+json` (RFC 9457), and none quotes the body."""
 
 from http import HTTPStatus
 from typing import Any
@@ -51,8 +51,8 @@ def problem(status: int, detail: str, headers: Any = None) -> JSONResponse:
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
-def cause(error: dict[str, Any]) -> str:
-    """`support[3].image: …` from one of pydantic's errors."""
+def describe_error(error: dict[str, Any]) -> str:
+    """Describe one of pydantic's errors by its place, as in `support[3].image: …`."""
     steps = [f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in error["loc"][1:]]
     place = "".join(steps).lstrip(".") or error["loc"][0]
     if isinstance(inner := error.get("ctx", {}).get("error"), InputError):
@@ -70,18 +70,18 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(422, "; ".join(map(cause, error.errors()[:MAX_CAUSES])))
+        return problem(422, "; ".join(map(describe_error, error.errors()[:MAX_CAUSES])))
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> JSONResponse:
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(ClientDisconnect)
-    async def left(request: Request, error: ClientDisconnect) -> JSONResponse:
+    async def disconnected(request: Request, error: ClientDisconnect) -> JSONResponse:
         return problem(400, "the client left before the request was answered")
 
     @app.exception_handler(exc.IntegrityError)
-    async def overtaken(request: Request, error: Exception) -> JSONResponse:
+    async def conflicted(request: Request, error: Exception) -> JSONResponse:
         return problem(409, "another request changed what this one uses; try again", RETRY)
 
     @app.exception_handler(exc.OperationalError)

@@ -1,4 +1,4 @@
-"""Quick indexed reads for the event loop. Those that wait together share a connection."""
+"""The event loop's quick database reads. Reads that wait together share a connection."""
 
 import asyncio
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class BatchedReader:
         *arguments: Arguments.args,
         **_: Arguments.kwargs,
     ) -> asyncio.Future[Result]:
-        """The read starts after this call, so it sees all that was committed before."""
+        """Queue a read. It starts after this call, so it sees all that was committed before."""
         return self._batcher.submit((read, arguments))
 
     def _read_all(self, reads: list[Read]) -> list[Any]:

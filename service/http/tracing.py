@@ -1,4 +1,4 @@
-"""Each request's ID, log line and latency."""
+"""This middleware gives each request an ID, a log line and a latency measurement."""
 
 import re
 import secrets
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 
 class Tracing:
-    """It also answers for what no handler expected, so that those replies are traced too."""
+    """It also turns an unexpected exception into a 500, so that those replies are traced too."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app

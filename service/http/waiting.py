@@ -1,4 +1,4 @@
-"""`?wait=`: requests that sleep until a signal says that their task has changed."""
+"""Long polling: a request with `?wait=` sleeps until a signal says that its task has changed."""
 
 import asyncio
 from collections import defaultdict
@@ -8,22 +8,22 @@ from typing import TypeVar
 
 State = TypeVar("State")
 REREAD_SECONDS = 1.0
-"""A signal can be lost, so waiters also look this often."""
+"""A signal can be lost, so a waiting request also reads the database this often."""
 
 
 class Waiters:
-    def __init__(self, most_seconds: float) -> None:
-        self._most_seconds = most_seconds
+    def __init__(self, max_seconds: float) -> None:
+        self._max_seconds = max_seconds
         self._dismissed = False
         self._loop = asyncio.get_running_loop()
         self._events: dict[str, set[asyncio.Event]] = defaultdict(set)
 
     def wake(self, topic: str) -> None:
-        """From any thread."""
+        """Wake the requests that wait on `topic`. Any thread may call this."""
         self._loop.call_soon_threadsafe(self._wake, topic)
 
     def dismiss(self) -> None:
-        """Nobody waits from now on."""
+        """End all waits, and let later ones return at once."""
         self._dismissed = True
         for topic in self._events:
             self._wake(topic)
@@ -39,8 +39,8 @@ class Waiters:
         done: Callable[[State], bool],
         seconds: float,
     ) -> State:
-        """What `read` gives once that is `done`, or when the time is up."""
-        deadline, event = self._loop.time() + min(seconds, self._most_seconds), asyncio.Event()
+        """Return what `read` gives once that is `done`, or when the time is up."""
+        deadline, event = self._loop.time() + min(seconds, self._max_seconds), asyncio.Event()
         self._events[topic].add(event)
         try:
             while True:
