@@ -36,16 +36,17 @@ async def receive(request: Request, ticket: Ticket, settings: Settings) -> bytea
             raise HTTPException(413, f"the body is larger than the limit of {limit:,} bytes")
 
     check_size(declared)
+    if 0 < declared <= SMALL_BYTES and request.state.connection.has_whole_body:
+        return bytearray(await request.body())
     try:
         async with asyncio.timeout_at(deadline) as timeout:
             async for chunk in request.stream():
                 check_size(len(content) + len(chunk))
                 ticket.reserve(MEMORY_PER_BYTE * len(chunk))
                 content += chunk
-                if len(content) != declared:
-                    deadline += len(chunk) / MIN_UPLOAD_RATE
-                    deadline = min(deadline, loop.time() + settings.stall_seconds)
-                    timeout.reschedule(deadline)
+                deadline += len(chunk) / MIN_UPLOAD_RATE
+                deadline = min(deadline, loop.time() + settings.stall_seconds)
+                timeout.reschedule(deadline)
     except TimeoutError:
         raise HTTPException(408, "the body stopped arriving", {"Connection": "close"}) from None
     except BaseException:
@@ -107,8 +108,8 @@ class ParsedRequest(Request):
     """This request hands FastAPI a body that has been read and validated already."""
 
     def __init__(self, request: Request, parsed: Body, ticket: Ticket) -> None:
-        headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
-        request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+        # Without this header, FastAPI goes straight to `json`.
+        request.scope["headers"] = [h for h in request.scope["headers"] if h[0] != b"content-type"]
         super().__init__(request.scope, request.receive)
         self.parsed = parsed
         self.ticket = ticket

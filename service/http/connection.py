@@ -23,7 +23,9 @@ class Connection(HttpToolsProtocol):
         self.app_state = self.app_state | {"connection": self}
         self._stall_seconds = stall_seconds
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._in_head = True
         self._head_bytes = 0
+        self.has_whole_body = False
         self._cancel_scope: CancelScope | None = None
 
     @contextmanager
@@ -59,21 +61,26 @@ class Connection(HttpToolsProtocol):
             self._cancel_scope.cancel()
 
     def data_received(self, data: bytes) -> None:
-        was_in_head = "head" in self._timers
         super().data_received(data)
-        if was_in_head and "head" in self._timers:
-            self._head_bytes += len(data)
+        if self._in_head:
+            self._start_timer("head")
+            # The first read may end one request and begin the next, so it counts as one byte.
+            self._head_bytes += len(data) if self._head_bytes else 1
             if self._head_bytes > MAX_HEAD_BYTES:
                 self.send_400_response(f"The headers are longer than {MAX_HEAD_BYTES:,} bytes.")
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._start_timer("head")
+        self._in_head, self.has_whole_body = True, False
 
     def on_headers_complete(self) -> None:
         self._stop_timer("head")
-        self._head_bytes = 0
+        self._in_head, self._head_bytes = False, 0
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self.has_whole_body = True
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -80,4 +80,10 @@ def refuse_unknown_parameters(request: Request, known: list[str]) -> None:
 
 
 def create_router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/v1", tags=[tag], route_class=GuardedRoute, responses=DOCUMENTED)
+    return APIRouter(
+        prefix="/v1",
+        tags=[tag],
+        route_class=GuardedRoute,
+        responses=DOCUMENTED,
+        strict_content_type=False,
+    )

@@ -22,6 +22,8 @@ BATCH_COST = 128
 """Costs are in the unit of `Encoder.cost`, where encoding one sentence takes 1."""
 MAX_INTERACTIVE_COST = 32
 """A request that costs more goes to a second thread, so that it delays no cheap one."""
+MAX_INLINE_SIZE = 1000
+"""Preparing this many characters or cells takes less time than handing them to a thread."""
 SCORES_PER_COST = 500
 MODEL_BYTES_PER_COST = 2**22
 SCORE_BYTES = 48
@@ -94,8 +96,7 @@ class Predictor:
         batcher = self._interactive if cost <= MAX_INTERACTIVE_COST else self._bulk
         answers = []
         for part in encoder.chunks(sizes, BATCH_COST * encoding_cost / cost):
-            # A short text needs no decoding, and so is not worth a thread.
-            if batcher is self._interactive and isinstance(inputs[0], str):
+            if sum(sizes[part]) <= MAX_INLINE_SIZE and not model.initialization.modality.binary:
                 prepared = model.prepare(inputs[part], part.start)
             else:
                 chunk = CancellableList(inputs[part])

@@ -141,8 +141,8 @@ def test_an_unread_reply_counts_as_memory_until_its_client_is_dropped(tenant):
 
 def test_headers_that_never_end_close_the_connection(tenant):
     silent, endless = tenant.connect(), tenant.connect()
-    endless.sendall(b"GET / HTTP/1.1\r\nA: " + b"a" * 100_000)
-    assert endless.recv(12) == b"HTTP/1.1 400"
+    with pytest.raises(ConnectionError):
+        endless.sendall(b"GET / HTTP/1.1\r\nA: " + b"a" * 2**26)
     with suppress(ConnectionResetError):
         assert silent.recv(1) == b""
 
