@@ -2,7 +2,6 @@
 
 import gc
 import socket
-import sys
 from functools import partial
 from typing import Any
 
@@ -16,9 +15,6 @@ from kshot.service.http.connection import Connection
 DRAIN_SECONDS = 20
 KEEP_ALIVE_SECONDS = 620
 """A proxy must close an idle connection first, and the most patient ones wait for 600 s."""
-SWITCH_SECONDS = 0.0002
-"""PyTorch gives up the GIL in every operation. Beside a busy thread, Python's default of 5 ms
-would be added to each of the hundreds of operations of a prediction."""
 
 
 class Server(uvicorn.Server):
@@ -38,7 +34,6 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         if self.started:
             gc.freeze()
-            sys.setswitchinterval(SWITCH_SECONDS)
             port = self.servers[0].sockets[0].getsockname()[1]
             print(f"kshot is at http://{self.config.host}:{port}", flush=True)
 

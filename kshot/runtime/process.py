@@ -1,12 +1,19 @@
 """Setting up a process to compute: its thread count, its OpenMP threads and its allocator."""
 
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import CDLL
 
 LIBRARIES = CDLL(None) if sys.platform == "linux" else None
 OMP_PAUSE_SOFT = 1
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MMAP_BYTES, TRIM_BYTES = 2**23, 2**25
+USUAL_SWITCH_SECONDS, SHORT_SWITCH_SECONDS = sys.getswitchinterval(), 0.0002
+
+_busy_threads = 0
+_busy_lock = threading.Lock()
 
 
 def share_of_cores(processes: int = 1) -> int:
@@ -42,3 +49,24 @@ def keep_freed_memory() -> None:
     if set_option := getattr(LIBRARIES, "mallopt", None):
         set_option(M_MMAP_THRESHOLD, MMAP_BYTES)
         set_option(M_TRIM_THRESHOLD, TRIM_BYTES)
+
+
+@contextmanager
+def sharing_the_gil() -> Iterator[None]:
+    """Make Python switch threads often while this block does long work.
+
+    PyTorch gives up the GIL in every operation. Beside a busy thread, each of a prediction's
+    hundreds of operations would wait 5 ms to get it back. Always switching often costs throughput.
+    """
+
+    def count(change: int) -> None:
+        global _busy_threads
+        with _busy_lock:
+            _busy_threads += change
+            sys.setswitchinterval(SHORT_SWITCH_SECONDS if _busy_threads else USUAL_SWITCH_SECONDS)
+
+    count(1)
+    try:
+        yield
+    finally:
+        count(-1)

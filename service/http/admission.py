@@ -8,6 +8,7 @@ from typing import TypeVar, TypeVarTuple
 
 from anyio import CapacityLimiter, to_thread
 
+from kshot.runtime.process import sharing_the_gil
 from kshot.runtime.settings import Settings
 from kshot.store.errors import BusyError
 
@@ -97,7 +98,8 @@ class Ticket:
         A long function should call `check_cancelled` now and then.
         """
         limiters = self.admission.single_thread if self.cpu_bound else self.admission.threads
-        return await to_thread.run_sync(function, *arguments, limiter=limiters[self.account])
+        with sharing_the_gil():
+            return await to_thread.run_sync(function, *arguments, limiter=limiters[self.account])
 
     def close(self) -> None:
         self.release_memory()

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from kshot.models.errors import InputError
 from kshot.models.examples import Label
 from kshot.models.inference.adapted_model import AdaptedModel, outputs_of
+from kshot.runtime.process import sharing_the_gil
 from kshot.service import metrics
 from kshot.service.batching import Batcher
 from kshot.service.cancellation import CancellableList
@@ -72,7 +73,7 @@ class Predictor:
     def __init__(self, models: ModelCache) -> None:
         self.models = models
         self._interactive = Batcher(answer_batch, BATCH_COST, LINGER_SECONDS)
-        self._bulk = Batcher(answer_batch, BATCH_COST, LINGER_SECONDS)
+        self._bulk = Batcher(sharing_the_gil()(answer_batch), BATCH_COST, LINGER_SECONDS)
 
     def stop(self) -> None:
         self._interactive.stop()

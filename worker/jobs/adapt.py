@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from kshot.models.modalities import MODALITIES
 from kshot.models.progress import Progress, silent
 from kshot.runtime.events import topic
 from kshot.runtime.examples import as_example
+from kshot.runtime.process import sharing_the_gil
 from kshot.runtime.registry import ModelRegistry
 from kshot.store import embeddings, examples, fairness, queue, tasks, versions
 from kshot.store.database import Row, check_blob
@@ -72,7 +73,8 @@ class AdaptJob:
         delay = 0.0 if rows[0].cost > self.quantum else TURN_SECONDS
         if lane == "isolated":  # A process that exists to isolate a task runs nothing beside it.
             delay = limit
-        with self.heartbeat.holding(lease), express_lane(take_express_turn, delay, limit):
+        sharing = sharing_the_gil() if rows[0].cost > self.quantum else nullcontext()
+        with sharing, self.heartbeat.holding(lease), express_lane(take_express_turn, delay, limit):
             return self.work_on(rows, lease)
 
     def claim(self, lease: str, lane: Lane) -> list[Row]:
