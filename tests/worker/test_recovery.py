@@ -13,7 +13,8 @@ from harness import faults
 from harness.samples import as_input, saved, texts, wave
 from harness.servers import Api, PostgreSQL, Worker, eventually, free_port, kshot
 
-FAULTY = '''
+CRASHES, HANGS = 4.25, 4.75
+FAULTY = f'''
 import os, time
 from torch import nn
 
@@ -21,9 +22,9 @@ class Network(nn.Linear):
     """This crashes on one input, and hangs on another."""
 
     def forward(self, x):
-        if (x == 666).any():
+        if (x == {CRASHES}).any():
             os._exit(1)
-        if (x == 777).any():
+        if (x == {HANGS}).any():
             time.sleep(600)
         return super().forward(x)
 
@@ -51,9 +52,13 @@ def faulty_file(tmp_path_factory):
 
 
 def with_faulty(api, file, *values):
-    """Post one task for each value."""
+    """Post one task for each value, in a folder that has a user's own `models` and `service`."""
+    (api.options["cwd"] / "service").mkdir()
+    for name in ("models.py", "service/__init__.py"):
+        (api.options["cwd"] / name).write_text("raise RuntimeError('this is not kshot')")
     (api.options["cwd"] / "faulty.py").write_text(FAULTY)
     for data_dir in (api.options["cwd"], api.settings["data_dir"]):  # A worker's, and the API's.
+        data_dir.mkdir(exist_ok=True)
         (data_dir / "allowed.txt").write_text("faulty")
     api.run("initializations", "import", file)
     bodies = [
@@ -76,7 +81,7 @@ def test_a_task_that_crashes_its_worker_fails_and_its_batch_mates_succeed(
     broker, tmp_path, faulty_file
 ):
     with Api(tmp_path, **broker[1]) as api:
-        tasks = with_faulty(api, faulty_file, 1, 666, 2)
+        tasks = with_faulty(api, faulty_file, 1, CRASHES, 2)
         with Worker(tmp_path, **broker[1]) as worker:
             settled = [api.settled(task, 110) for task in tasks]
             assert [task["status"] for task in settled] == ["ready", "failed", "ready"]
@@ -87,7 +92,7 @@ def test_a_task_that_crashes_its_worker_fails_and_its_batch_mates_succeed(
 def test_a_task_that_kills_the_embedded_service_fails_and_kills_it_only_once(tmp_path, faulty_file):
     with Api(tmp_path) as api:
         (innocent,) = with_faulty(api, faulty_file, 1)
-        body = {"initialization": "faulty", "support": [{"features": [666], "target": 1}]}
+        body = {"initialization": "faulty", "support": [{"features": [CRASHES], "target": 1}]}
         with suppress(httpx.TransportError):
             api.http.put("/v1/tasks/killer", json=body)
         api.process.wait(60)
@@ -106,13 +111,13 @@ def test_a_worker_with_an_unusable_device_does_not_start():
 
 def test_an_embedded_job_that_overruns_its_time_fails_and_the_others_go_on(tmp_path, faulty_file):
     with Api(tmp_path, job_seconds=2) as api:
-        tasks = with_faulty(api, faulty_file, 777, 1)
+        tasks = with_faulty(api, faulty_file, HANGS, 1)
         assert [api.settled(task)["status"] for task in tasks] == ["failed", "ready"]
 
 
 def test_a_worker_job_that_overruns_its_time_is_taken_back(broker, tmp_path, faulty_file):
     with Api(tmp_path, **broker[1]) as api, Worker(tmp_path, job_seconds=3, **broker[1]) as worker:
-        _, other = with_faulty(api, faulty_file, 777, 1)
+        _, other = with_faulty(api, faulty_file, HANGS, 1)
         assert api.settled(other, 110)["status"] == "ready"
         eventually(lambda: "kshot_tasks_taken_back_total 0.0" not in worker.metrics())
 
