@@ -10,7 +10,7 @@ from harness import faults
 
 
 def rows(tasks: int, rounds: int) -> Iterator[list[object]]:
-    for name, distributed in (("2 replicas, 2 workers", True), ("EmbeddedDispatcher", False)):
+    for name, distributed in (("2 replicas, 2 workers", True), ("Embedded", False)):
         with TemporaryDirectory() as folder:
             outcome = faults.run(folder, tasks, rounds * (1 if distributed else 3), distributed)
         kills = ", ".join(f"{count} {victim}" for victim, count in sorted(outcome.kills.items()))
@@ -30,7 +30,7 @@ def main(tasks: int = 10_000, rounds: int = 2) -> None:
         "Setup",
         "Kills",
         "Accepted",
-        "DatasetDistribution",
+        "Stored",
         "Ready",
         "Drift",
         "Longest pause (s)",
