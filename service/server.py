@@ -7,12 +7,16 @@ from typing import Any
 
 import uvicorn
 
+from kshot.runtime.process import release_freed_memory
+import asyncio
 from kshot.runtime.dispatch import DispatcherFactory
 from kshot.runtime.settings import Settings
 from kshot.service.app import create_app
 from kshot.service.http.connection import Connection
 
 DRAIN_SECONDS = 20
+TICKS_PER_RELEASE = 20
+"""Uvicorn ticks ten times a second."""
 KEEP_ALIVE_SECONDS = 620
 """A proxy must close an idle connection first, and the most patient ones wait for 600 s."""
 
@@ -36,6 +40,11 @@ class Server(uvicorn.Server):
             gc.freeze()
             port = self.servers[0].sockets[0].getsockname()[1]
             print(f"kshot is at http://{self.config.host}:{port}", flush=True)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % TICKS_PER_RELEASE == 0:
+            await asyncio.to_thread(release_freed_memory)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Answer the requests that only wait, so that they do not hold up the drain."""

@@ -51,6 +51,12 @@ def keep_freed_memory() -> None:
         set_option(M_TRIM_THRESHOLD, TRIM_BYTES)
 
 
+def release_freed_memory() -> None:
+    """Return what glibc keeps of freed blocks. Each thread's arena would stay at its own peak."""
+    if trim := getattr(LIBRARIES, "malloc_trim", None):
+        trim(TRIM_BYTES)
+
+
 @contextmanager
 def sharing_the_gil() -> Iterator[None]:
     """Make Python switch threads often while this block does long work.

@@ -56,6 +56,7 @@ class GuardedRoute(APIRoute):
             # request can keep a tenant from deleting its data.
             account = principal, request.method == "DELETE"
             ticket = request.state.ticket = service.admission.admit(account)
+            ticket.cpu_bound = request.method == "GET"  # Pages and exports are built in Python.
             try:
                 response = await respond(request, ticket)
                 if len(response.body) > SEND_BYTES:
