@@ -1,5 +1,6 @@
 """Running the app under uvicorn."""
 
+import asyncio
 import gc
 import socket
 from functools import partial
@@ -7,9 +8,8 @@ from typing import Any
 
 import uvicorn
 
-from kshot.runtime.process import release_freed_memory
-import asyncio
 from kshot.runtime.dispatch import DispatcherFactory
+from kshot.runtime.process import release_freed_memory
 from kshot.runtime.settings import Settings
 from kshot.service.app import create_app
 from kshot.service.http.connection import Connection
