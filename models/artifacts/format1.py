@@ -5,6 +5,7 @@ import torch
 from kshot.models.artifacts.card import Card
 from kshot.models.episodes import Params
 from kshot.models.examples import Json
+from kshot.models.learners.kernel import format1 as kernel_format1
 from kshot.models.learners.state import nested
 
 POSTERIOR_PARTS = ("left", "right", "precisions")
@@ -14,6 +15,8 @@ FIELDS = {name: name for name in ("mean", "covariance", "variance")} | {
 
 
 def convert_initialization(card: Card, theta: Params) -> tuple[Card, Params]:
+    if card.learner["name"] in kernel_format1.LEARNERS:
+        return kernel_format1.convert_initialization(card, theta)
     return card, theta
 
 
@@ -26,8 +29,8 @@ def convert_task(task: Json) -> Json:
 
 def convert_state(card: Card, task: Json, phi: Params) -> Params:
     """Return the flattened state for a task's tensors, which format 1 kept in one namespace."""
-    if card.learner["name"] in ("kernel-ridge", "deep"):
-        return phi
+    if card.learner["name"] in kernel_format1.LEARNERS:
+        return kernel_format1.convert_state(phi)
     if "inner" not in card.learner:
         return convert_network_state(phi)
     own = {name: phi.pop(name) for name in ("evidence", "responsibilities")}

@@ -7,6 +7,8 @@ their mean, at the strength that scores best, which may be none.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,9 +26,11 @@ from kshot.models.examples import Answer, Json
 from kshot.models.learners.base import Diagnostics, Learner
 from kshot.models.learners.deep.adapters import DOWN, UP, Adapters
 from kshot.models.learners.deep.tuner import Tuner
+from kshot.models.learners.kernel.base import calibration_rows, rank_in_class
+from kshot.models.learners.kernel.calibration import fit_logit_scale
 from kshot.models.learners.kernel.kernel_ridge import KernelRidge
 from kshot.models.learners.kernel.kernels import build_kernel
-from kshot.models.learners.kernel.temperature import normalize_logits, refitted
+from kshot.models.learners.kernel.state import KernelState
 from kshot.models.progress import Progress, silent
 from kshot.models.task_types.base import Output
 from kshot.models.training.config import TrainConfig
@@ -37,21 +41,52 @@ STRENGTHS = (0.5, 1.0, 1.75, 3.0)
 MIN_SCORED = 8
 STANDARD_ERRORS = 0.25
 """By how many the held-out loss must fall for adapters to be used."""
+LOWER_TAIL = 0.2
 TASKS_PER_PASS = 16
 
 
+@dataclass(frozen=True)
+class DeepState:
+    head: KernelState
+    adapters: Params
+    strength: Tensor
+
+
 class Trial(NamedTuple):
-    """What the examples say of one strength, each from under adapters that never saw it."""
+    """The examples' leave-one-out results at one strength, under adapters that never saw them."""
 
     strength: float
     scores: Tensor
-    familiarity: Tensor
+    """[n, N]"""
+    logit_scale: Tensor
+    losses: Tensor
+    """The cross-entropy of each example that is in a fold."""
+    lower_tail_mean: Tensor
+    """The mean of the lowest in-distribution scores, which `unknown`'s thresholds follow."""
 
 
 def folds_of(y: Tensor) -> Tensor:
     """[n], even within each class, whatever the labels' order. A lone example is in none: -1."""
-    rank, first = (y.cumsum(0) * y).sum(1).long(), y.argmax(0)[y.argmax(1)]
+    rank, first = rank_in_class(y) + 1, y.argmax(0)[y.argmax(1)]
     return torch.where(y @ y.sum(0) > 1, (rank + first) % FOLDS, -1)
+
+
+def cross_validate(
+    y: Tensor, folds: Tensor, prior_scale: Tensor, strength: float, heads: Sequence[KernelState]
+) -> Trial:
+    """Score each example by the head whose adapters were tuned without its fold."""
+
+    def by_fold(results: Sequence[Tensor | None], own: Tensor) -> Tensor:
+        stacked = torch.stack([each for each in results if each is not None])
+        return stacked[own.clamp(min=0), torch.arange(len(own), device=y.device)]
+
+    scores, scored = by_fold([head.loo_scores for head in heads], folds), folds >= 0
+    scale = fit_logit_scale(prior_scale.log(), scores[scored], y[scored])
+    losses = -((scores * scale).log_softmax(1) * y).sum(1)[scored]
+    rows = calibration_rows(y)
+    nearest = by_fold([head.loo_nearest for head in heads], folds[rows])
+    values = heads[0].detector.in_distribution_score(nearest, scores[rows])[scored[rows]].sort()[0]
+    return Trial(strength, scores, scale, losses, values[: int(LOWER_TAIL * len(values))].mean())
 
 
 def scaled(adapters: Params, strength: float) -> Params:
@@ -83,7 +118,7 @@ def encoded(support: Support, views: Tensor) -> Support:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deep(Learner[Params]):
+class Deep(Learner[DeepState]):
     """`theta` holds the head's weights too, which are inherited and not trained here."""
 
     network: Adapters
@@ -92,7 +127,7 @@ class Deep(Learner[Params]):
     step_size: float
     progress: Progress = silent
 
-    state_class = dict
+    state_class = DeepState
     answers = ("label",)
     needs_base = True
     slow = True
@@ -132,82 +167,74 @@ class Deep(Learner[Params]):
                 self.progress("scoring", len(parts), len(chunks) * len(tunes))
         return [torch.cat(parts[index :: len(tunes)]) for index in range(len(tunes))]
 
-    def adapt(self, theta: Params, support: Support) -> Params:
+    def adapt(self, theta: Params, support: Support) -> DeepState:
         folds, raw = folds_of(support.y), with_names(support).x
-        scored = folds >= 0
-        runs = range(FOLDS if scored.sum() >= MIN_SCORED else 0)
+        runs = range(FOLDS if (folds >= 0).sum() >= MIN_SCORED else 0)
         tuned = [self.tuned(theta, support.rows(folds != run), run) for run in runs]
         tried = [scaled(each, strength) for strength in STRENGTHS for each in tuned]
-        views = iter(self.views(raw, [scaled(theta, 0), *tried]))
-        frozen = self.head.adapt(theta, encoded(support, next(views)))
-        untuned = frozen | scaled(theta, 0) | {"strength": support.y.new_zeros(())}
+        views = self.views(raw, [scaled(theta, 0), *tried])
+        heads = (self.head.adapt(theta, encoded(support, each)) for each in views)
+        frozen = next(heads)
+        untuned = DeepState(frozen, scaled(theta, 0), support.y.new_zeros(()))
         if not tuned:
             return untuned
-
-        def trial(strength: float) -> Trial:
-            heads = [self.head.adapt(theta, encoded(support, next(views))) for _ in tuned]
-            own = folds.clamp(min=0), torch.arange(len(folds), device=folds.device)
-            found = (
-                torch.stack([h[name] for h in heads])[own] for name in ("held_out", "familiar")
-            )
-            return Trial(strength, *found)
-
-        def heat(each: Trial) -> Tensor:
-            return refitted(frozen["temperature"], each.scores[scored], support.y[scored])
-
-        def losses(each: Trial) -> Tensor:
-            return -((each.scores * heat(each)).log_softmax(1) * support.y).sum(1)[scored]
-
-        def fringe(each: Trial) -> Tensor:
-            return each.familiarity[scored].sort().values[: int(scored.sum()) // 5].mean()
-
-        before = Trial(0, frozen["held_out"], frozen["familiar"])
-        best = min(map(trial, STRENGTHS), key=lambda each: float(losses(each).mean()))
-        gains = losses(before) - losses(best)
+        assert frozen.logit_scale is not None and frozen.detector.thresholds is not None
+        trial = partial(cross_validate, support.y, folds, frozen.logit_scale)
+        before = trial(0, [frozen] * FOLDS)
+        trials = (trial(strength, list(islice(heads, FOLDS))) for strength in STRENGTHS)
+        best = min(trials, key=lambda each: float(each.losses.mean()))
+        gains = before.losses - best.losses
         if not gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
             return untuned
         mean = {name: torch.stack([each[name] for each in tuned]).mean(0) for name in (DOWN, UP)}
         adapters = scaled(mean, best.strength)
-        phi = self.head.adapt(theta, encoded(support, self.views(raw, [adapters])[0]))
-        # That head is too sure of examples that it was tuned on, so the frozen one's are moved.
-        return (phi | adapters) | {
-            "strength": support.y.new_tensor(best.strength),
-            "held_out": best.scores,
-            "temperature": frozen["temperature"] * heat(best) / heat(before),
-            "border": frozen["border"] + fringe(best) - fringe(before),
-        }
+        head = self.head.adapt(theta, encoded(support, self.views(raw, [adapters])[0]))
+        # The adapters have seen this head's examples, so it takes the frozen head's calibration,
+        # moved as far as cross-validation moved it.
+        thresholds = frozen.detector.thresholds + best.lower_tail_mean - before.lower_tail_mean
+        head = replace(
+            head,
+            detector=replace(head.detector, thresholds=thresholds),
+            logit_scale=frozen.logit_scale * best.logit_scale / before.logit_scale,
+            loo_scores=best.scores,
+        )
+        return DeepState(head, adapters, support.y.new_tensor(best.strength))
 
-    def diagnostics(self, phi: Params) -> Diagnostics:
-        return self.head.diagnostics(phi)._replace(strength=phi["strength"])
+    def diagnostics(self, phi: DeepState) -> Diagnostics:
+        return self.head.diagnostics(phi.head)._replace(strength=phi.strength)
 
-    def compact(self, phi: Params) -> Params:
-        return self.head.compact(phi)
+    def compact(self, phi: DeepState) -> DeepState:
+        return replace(phi, head=phi.head.compact())
 
-    def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
-        return self.head.predict(theta, phi, self.views(x, [phi])[0])
+    def predict(self, theta: Params, phi: DeepState, x: Tensor) -> Output:
+        return self.head.predict(theta, phi.head, self.views(x, [phi.adapters])[0])
 
     def predict_each(
-        self, theta: Params, phis: Sequence[Params], xs: Sequence[Tensor]
+        self, theta: Params, phis: Sequence[DeepState], xs: Sequence[Tensor]
     ) -> list[Output]:
-        """Different tasks' queries go through the encoder together, each under its own adapters."""
+        """Encode several tasks' queries together, each under its own task's adapters."""
         outputs = []
         for start in range(0, len(xs), TASKS_PER_PASS):
             own, queries = phis[start:][:TASKS_PER_PASS], xs[start:][:TASKS_PER_PASS]
-            sizes = [len(x) for x in queries]
-            whose = torch.repeat_interleave(torch.tensor(sizes, device=queries[0].device))
-            (views,) = self.network.views(joined(queries), [self.network.tune(own, whose)])
-            outputs += self.head.predict_each(theta, own, torch.split(views, sizes))
+            sizes, chunks = [len(x) for x in queries], self.network.chunks(joined(queries))
+            tasks = torch.repeat_interleave(torch.tensor(sizes, device=queries[0].device))
+            adapters, parts = [phi.adapters for phi in own], list[Tensor]()
+            for chunk, task_index in zip(chunks, tasks.split(len(chunks[0])), strict=True):
+                parts += self.network.views(chunk, [self.network.tune(adapters, task_index)])
+            heads = [phi.head for phi in own]
+            outputs += self.head.predict_each(theta, heads, torch.cat(parts).split(sizes))
         return outputs
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
-        """The head's, after one run on all examples. Sureness isn't judged, as `adapt` sets it."""
+        """Return the head's loss after one run on all examples, at the best logit scale."""
         (support, query), fixed = episode, {name: w.detach() for name, w in theta.items()}
         raw = joined([query.x, with_names(support).x])
         (views,) = self.views(raw, [self.tuned(theta, support)])
         phi = self.head.adapt(fixed, encoded(support, views[len(query.y) :]))
-        scores = normalize_logits(self.head.scores(fixed, phi, views[: len(query.y)]))
-        heat = refitted(phi["temperature"], scores, query.y).detach()
-        return query.loss(scores * heat) / query.y.shape[1]
+        scores = self.head.scores(fixed, phi, views[: len(query.y)])
+        assert phi.logit_scale is not None
+        scale = fit_logit_scale(phi.logit_scale.log(), scores, query.y).detach()
+        return query.loss(scores * scale) / query.y.shape[1]
 
     def episode_sampler(self, samplers: Sequence[EpisodeSampler]) -> EpisodeSampler:
         sampler = super().episode_sampler(samplers)

@@ -1,88 +1,83 @@
-"""What a kernel is, and the measurements of a support set that kernels share."""
+"""The interface of a kernel's feature map, and the statistics of a support set."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.episodes import Params, Support
 
-SAMPLED_ROWS = 192
-TRAITS = 6
-
-
-class Kernel(Protocol):
-    """A similarity of inputs that is tuned to each task in one pass, without a search."""
-
-    def initial(self) -> Params: ...
-
-    def fit(self, theta: Params, support: Support) -> Params:
-        """The task's settings, with `traits` [TRAITS]: what kind of task this is."""
-
-    def features(self, phi: Params, x: Tensor) -> Tensor:
-        """[n, width], of about unit length."""
-
-    def plain(self, phi: Params, x: Tensor) -> Tensor:
-        """[n, width] in which to judge how near an input is to the examples at all."""
+SAMPLE_ROWS = 192
+"""The statistics of a task are measured on at most this many of its examples."""
+MIN_SAMPLE_SHOTS = 6
+MAX_CALIBRATION_ROWS = 2048
+MIN_SPREAD = 0.01
+"""Inputs whose mean squared distance is below this count as equal."""
 
 
 @dataclass(frozen=True)
-class HyperNetwork:
-    """A small meta-learned network from measurements to named settings, which start at 0."""
+class FeatureMap:
+    """One task's map from inputs to features. Each kernel says how it applies these."""
 
-    name: str
-    inputs: int
-    outputs: Sequence[str]
-    hidden: int = 16
+    centre: Tensor
+    weights: Tensor
+    """The factor of each view or column."""
+    scale: Tensor | None = None
+    """[columns] the inverse standard deviations of a table."""
+
+
+class Kernel(Protocol):
+    """A feature map for the Gaussian kernel that is fitted to each task without a search."""
 
     def initial(self) -> Params:
-        return {
-            f"{self.name}.hidden": torch.randn(self.hidden, self.inputs + 1) * 0.4,
-            f"{self.name}.output": torch.zeros(len(self.outputs), self.hidden),
-            f"{self.name}.bias": torch.zeros(len(self.outputs)),
-        }
+        """Return its meta-learned weights, and any of the learner's that start elsewhere for it."""
 
-    def __call__(self, theta: Params, measurements: Tensor) -> Params:
-        hidden = F.linear(F.pad(measurements, (0, 1), value=1), theta[f"{self.name}.hidden"]).tanh()
-        output = F.linear(hidden, theta[f"{self.name}.output"]) / self.hidden**0.5
-        return dict(
-            zip(self.outputs, (output + theta[f"{self.name}.bias"]).unbind(-1), strict=True)
-        )
+    def fit(self, theta: Params, support: Support) -> FeatureMap: ...
+
+    def features(self, fitted: FeatureMap, x: Tensor) -> Tensor:
+        """Return features [n, d] of about unit length, weighted by their use for the answers."""
+
+    def unweighted(self, fitted: FeatureMap, x: Tensor) -> Tensor:
+        """Return features [n, d'] that ignore the answers, in which novelty is measured."""
 
 
-def sampled_rows(support: Support) -> Tensor:
-    """Few enough rows to measure cheaply, with several of each class that they touch."""
-    if support.regression:
-        return torch.arange(min(len(support.y), SAMPLED_ROWS), device=support.y.device)
-    order = support.y.argmax(1).argsort(stable=True)
-    rank = (support.y.cumsum(0) * support.y).sum(1)[order]
-    return order[rank <= max(6, SAMPLED_ROWS // support.y.shape[1])][:SAMPLED_ROWS]
+class TaskStatistics(NamedTuple):
+    """Scalars that describe a support set. The meta-learned priors are linear in them."""
+
+    inverse_shots: Tensor
+    log_ways: Tensor
+    """log(log(2N)) for N classes, because a logit must grow as log N to stand out among them."""
+    log_spread: Tensor
+    """The logarithm of the mean squared distance between two examples."""
+
+    @classmethod
+    def of(cls, unweighted: Tensor, y: Tensor) -> "TaskStatistics":
+        count, ways = y.shape
+        sizes = y.new_tensor([min(ways / count, 1), math.log(math.log(2 * ways))])
+        spread = 2 * unweighted.var(0, correction=int(count > 1)).sum() + MIN_SPREAD
+        return cls(sizes[0], sizes[1], spread.log())
+
+    def linear(self, coefficients: Tensor, *others: Tensor) -> Tensor:
+        """Return an intercept plus a weighted sum of these statistics and the `others`."""
+        return coefficients[0] + coefficients[1:] @ torch.stack([*self, *others])
 
 
-def size_traits(support: Support) -> Tensor:
-    """[4]. Sizes past those met in meta-training count as the largest of them."""
-    rows, ways = support.y.shape
-    shots = rows / ways
-    sizes = support.y.new_tensor([min(shots, 40), min(ways, 100)]).log() / 2 - 1
-    return torch.cat([sizes, sizes.new_tensor([2 / shots - 1, float(support.regression)])])
+def rank_in_class(y: Tensor) -> Tensor:
+    """Return [n] 0 for the first example of each class, 1 for the second, and so on."""
+    classes, order = y.argmax(1).sort(stable=True)
+    ranks = torch.arange(len(y), device=y.device) - torch.searchsorted(classes, classes)
+    return ranks[order.argsort()]
 
 
-@torch.no_grad()
-def evidence(gram: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """What the marginal likelihood says of a Gaussian process with this `gram` [n, n].
+def sample_rows(y: Tensor) -> Tensor:
+    """Return the indices of a few rows, with several of each class that they include."""
+    order = y.argmax(1).argsort(stable=True)
+    shots = max(MIN_SAMPLE_SHOTS, SAMPLE_ROWS // y.shape[1])
+    return order[rank_in_class(y)[order] < shots][:SAMPLE_ROWS]
 
-    Gives the posterior mean of log(noise / signal), and the gain per row over noise alone.
-    """
-    centred = (y - y.mean(0)).double()
-    eigenvalues, basis = torch.linalg.eigh(gram.double())
-    grid = torch.linspace(-9, 4, 27, device=gram.device, dtype=torch.float64)
-    variances = eigenvalues.clamp(min=0) + grid.exp()[:, None]
-    energy = (basis.T @ centred).square().sum(1) + 1e-12
-    gains = (
-        -((energy / variances).mean(1).log() + variances.log().mean(1) - energy.mean().log()) / 2
-    )
-    posterior = (gains * (len(y) - 1) - (grid + 1).square() / 18).softmax(0)
-    return (posterior @ grid).to(gram.dtype), (posterior @ gains).to(gram.dtype)
+
+def calibration_rows(y: Tensor) -> Tensor:
+    """Return the indices of the examples to calibrate on. Large classes lose theirs first."""
+    return rank_in_class(y).argsort(stable=True)[:MAX_CALIBRATION_ROWS]

@@ -1,8 +1,8 @@
 """Kernel ridge regression (as in R2D2, Bertinetto et al. 2019): f(x) = k(x, X)(K + Λ)⁻¹Y.
 
-Nothing is searched for. Meta-learned dials read the kernel, the ridge Λ and the trust in label
-names off the support set. The same solve gives every example's held-out answer, from which
-`confidence` calibrates the task.
+The hyperparameters are meta-learned, so nothing is searched for. The same solve gives every
+example's leave-one-out prediction, from which the task is calibrated. `docs/methods.md` has the
+equations. In the shapes, n counts examples, d features, q queries and N classes.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.artifacts.card import Card
@@ -21,183 +20,147 @@ from kshot.models.episodes import Episode, Params, Support
 from kshot.models.errors import KshotError
 from kshot.models.examples import Json
 from kshot.models.learners.base import Diagnostics, Learner
-from kshot.models.learners.kernel import confidence
-from kshot.models.learners.kernel.base import TRAITS, HyperNetwork, Kernel, evidence, sampled_rows
-from kshot.models.learners.kernel.confidence import squares
+from kshot.models.learners.kernel import losses, ridge
+from kshot.models.learners.kernel.base import Kernel, TaskStatistics, calibration_rows, sample_rows
+from kshot.models.learners.kernel.calibration import ErrorModel, fit_logit_scale
 from kshot.models.learners.kernel.kernels import build_kernel
-from kshot.models.learners.kernel.metric import fit_metric, mapped
-from kshot.models.learners.kernel.temperature import normalize_logits
+from kshot.models.learners.kernel.metric import apply_metric, fit_metric
+from kshot.models.learners.kernel.names import Names, fit_names
+from kshot.models.learners.kernel.novelty import fit_detector
+from kshot.models.learners.kernel.state import KernelState, Regressor
+from kshot.models.progress import Progress, silent
 from kshot.models.task_types.base import Output
 from kshot.models.training.config import TrainConfig
 
-RIDGE = HyperNetwork(
-    "ridge", TRAITS, ["noise", "evidence", "curve", "sharpness", "offset", "balance", "fisher"]
-)
-NAMES = HyperNetwork("names", TRAITS + 2, ["trust", "noise", "pull", "centring"])
-BULKY = ("rows", "examples", "centres", "names")
-
-
-def gram(phi: Params, a: Tensor, b: Tensor, b_squares: Tensor | None = None) -> Tensor:
-    """A constant, a linear and a Gaussian term. `b_squares` are `b`'s squared lengths."""
-    dots = a @ b.T
-    lengths = squares(a)[:, None] + (squares(b) if b_squares is None else b_squares)
-    gaussian = (lengths.sub(dots, alpha=2).clamp(min=0) * -phi["sharpness"]).exp()
-    return phi["offset"] + torch.lerp(dots, gaussian, phi["curve"])
-
-
-def discriminant(fits: Tensor, strength: Tensor) -> tuple[Tensor, Tensor]:
-    """The matrix and bias from ridge scores to Fisher's, given each class's mean scores [N, N].
-
-    With many classes, least squares lets a class that lies between others be drowned by them.
-    """
-    identity = torch.eye(len(fits), device=fits.device)
-    fits = (fits + fits.T) / 2
-    fits = fits / torch.linalg.eigvalsh(fits.detach())[-1].clamp(min=1)
-    mixing = torch.linalg.inv(identity - strength * fits)
-    mixing = mixing / mixing.diag().mean()
-    bias = -strength * (fits * mixing).sum(1) / 2
-    return mixing, bias - bias.mean()
+MIN_NOISE = 1e-4
+"""This keeps the system positive definite when examples are equal."""
+INITIAL_WEIGHTS: dict[str, float | list[float]] = {
+    "ridge.log_gamma": -1.1,
+    "ridge.log_noise": -1.9,
+    "ridge.target_noise": [-1.6, 1.3],
+    "ridge.class_size_exponent": 0.57,
+    "names.trust": [-1.0, 2.7],
+    "names.log_noise": -0.75,
+    "names.log_weight": -0.35,
+    "logit_scale.prior": [1.25, 0.2, 1.1, 0.0, 0.1, -0.4],
+    "variance.log_prior": [0.6, -0.65],
+    "variance.distance_share": 0.3,
+    "novelty.weights": [0.1, 0.5, -0.6],
+    "novelty.log_prior_counts": [2.0, 0.4, 1.9],
+    "novelty.size_penalties": [0.12, 0.05],
+    "novelty.mean": [0.05, 0.0, 0.05, 0.05, 0.4, 0.0],
+    "novelty.quantile": [-0.2, 0.0, 0.0, 0.1, 0.0, 0.0],
+}
+"""These lie between what meta-training finds for texts and for images, so they work untrained."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class KernelRidge(Learner[Params]):
+class KernelRidge(Learner[KernelState]):
     kernel: Kernel
+    progress: Progress = silent
 
-    state_class = dict
+    state_class = KernelState
     family = "kernel"
     general = True
 
     def initial(self) -> Params:
-        return self.kernel.initial() | RIDGE.initial() | NAMES.initial() | confidence.initial()
+        weights = {name: torch.tensor(value) for name, value in INITIAL_WEIGHTS.items()}
+        return weights | self.kernel.initial()
 
-    def inherit(self, fresh: Params, earlier: Params) -> Params:
-        """With the metric, which only some have."""
-        return fresh | earlier
-
-    def adapt(self, theta: Params, support: Support) -> Params:
-        y, count = support.y, len(support.y)
-        if support.regression:
-            level, spread = y.mean(), y.std(correction=0).clamp(min=1e-6)
-            support = replace(support, y=(y := (y - level) / spread))
-        plain = support.x
-        support = replace(support, x=mapped(theta, plain), names=mapped(theta, support.names))
-        phi = self.kernel.fit(theta, support)
-        dials = RIDGE(theta, phi["traits"])
-        phi["curve"], phi["sharpness"] = (
-            (dials["curve"] + 2).sigmoid(),
-            dials["sharpness"].exp() / 2,
-        )
-        phi["offset"] = dials["offset"].exp() / 10
-        rows = self.kernel.features(phi, support.x)
-
-        sample = sampled_rows(support)
-        fitted, _ = evidence(gram(phi, rows[sample], rows[sample]), y[sample])
-        log_noise = dials["noise"] + torch.lerp(
-            -torch.ones_like(fitted), fitted, dials["evidence"].sigmoid()
-        )
-        # An example of a large class counts for less, so that all classes weigh the same.
-        shares = support.sample_weights()
-        noise = (log_noise.exp() + 1e-4) * shares.mean() / shares
-
-        answers, leaning = y, torch.zeros_like(y)
+    def adapt(self, theta: Params, support: Support) -> KernelState:
+        """Fit the features and the regression, and calibrate by its leave-one-out predictions."""
+        y, mean, spread = standardised(support)
+        mapped = replace(support, x=apply_metric(theta, support.x), y=y)
+        feature_map = self.kernel.fit(theta, mapped)
+        x, names = self.kernel.features(feature_map, mapped.x), None
         if support.names.any():
-            names, name_noise, phi["names"] = self.use_names(theta, phi, support)
-            leaning = rows @ phi["names"].T
-            rows, noise = torch.cat([rows, names]), torch.cat([noise, name_noise])
-            answers = torch.cat([y, torch.eye(len(names), device=y.device)])
-        # Double precision costs little for few rows, and there the ridge can be tiny.
-        system = gram(phi, rows, rows) + noise.diag()
-        precise = system.double() if support.regression or count < 1000 else system
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(precise))
-        weights = inverse @ answers.to(inverse.dtype)
-        held_out = (answers - weights / inverse.diag()[:, None])[:count].to(y.dtype)
-        phi |= {"rows": rows, "squares": squares(rows), "weights": weights.to(y.dtype)}
-        phi["examples"] = self.kernel.plain(phi, plain)
+            features = self.kernel.features(feature_map, apply_metric(theta, support.names))
+            names = fit_names(theta, features, x, y)
+        regressor, loo_scores = self.regress(theta, replace(mapped, x=x), names)
 
+        unweighted = self.kernel.unweighted(feature_map, support.x.detach())
+        statistics, rows = TaskStatistics.of(unweighted, y), calibration_rows(y)
+        classes = torch.ones_like(y) if support.regression else y
+        detector, nearest = fit_detector(theta, statistics, unweighted, classes, loo_scores, rows)
+        phi = KernelState(feature_map, regressor, detector)
         if support.regression:
-            phi |= {"level": level, "spread": spread, "held_out": level + spread * held_out}
-            return phi | confidence.fit_errors(theta, phi, y - held_out)
-        # A small class reaches less far, and holding an example out makes its class smaller.
-        sizes = y.sum(0)
-        reach = (sizes / sizes.mean()).pow(-dials["balance"] / 2)
-        without = ((sizes - y).clamp(min=1) / sizes.mean()).pow(-dials["balance"] / 2)
-        in_sample = (answers - noise[:, None] * phi["weights"])[:count]
-        strength = 0.95 * dials["fisher"].add(1).sigmoid()
-        fits = (y / sizes).T @ in_sample
-        mixing, phi["bias"] = discriminant(fits, strength)
-        phi["weights"] = (phi["weights"] * reach) @ mixing
-        phi["held_out"] = (held_out * without) @ mixing + phi["bias"] + leaning
-        phi |= confidence.fit_classes(theta, phi, support, (fits @ mixing).diag().mean())
-        return phi | {"held_out": normalize_logits(phi["held_out"])}
+            return replace(
+                phi,
+                regressor=replace(regressor, weights=regressor.weights * spread, bias=mean),
+                errors=ErrorModel.fit(theta, y - loo_scores, nearest[:, 0], spread),
+                loo_scores=mean + spread * loo_scores,
+            )
 
-    def use_names(self, theta: Params, phi: Params, support: Support) -> tuple[Tensor, ...]:
-        """Names as further examples: their features, their ridge, and their direct pull.
-
-        A name is trusted as far as its class's examples are nearer to it than the others are.
-        """
-        named = support.names.flatten(1).any(1)
-        similarity = support.x[:, 0] @ support.names[:, 0].T
-        own = (similarity * support.y).sum(0) / support.y.sum(0)
-        others = (similarity * (1 - support.y)).sum(0) / (1 - support.y).sum(0)
-        agreement = 5 * (own - others)
-        measured = torch.stack([agreement, agreement[named].mean().expand_as(own)], 1)
-        dials = NAMES(theta, torch.cat([phi["traits"].expand(len(own), -1), measured], 1))
-        trust = (3 * dials["trust"] + 6 * measured[:, 1] - 2).sigmoid() * named
-        # Names differ from sentences in a common way, which says nothing of any class.
-        names = self.kernel.features(phi, support.names)
-        names = F.normalize(names - dials["centring"].sigmoid()[:, None] * names[named].mean(0))
-        pull = names * (trust * dials["pull"].exp() / 2 / support.y.sum(0).sqrt())[:, None]
-        return names, dials["noise"].exp() / (trust + 1e-6) + 1e-3, pull
-
-    def diagnostics(self, phi: Params) -> Diagnostics:
-        return Diagnostics(phi["held_out"] * phi.get("temperature", 1))
-
-    def compact(self, phi: Params) -> Params:
-        """Embeddings have 16 bits anyway, but targets can have a ridge too small for that."""
-        small = BULKY if "mix" in phi and "level" not in phi else ()
-        kept = phi.keys() - {"traits", "familiar", "held_out"}
-        return {name: phi[name].half() if name in small else phi[name] for name in kept}
-
-    def scores(self, theta: Params, phi: Params, x: Tensor) -> Tensor:
-        features = self.kernel.features(phi, mapped(theta, x))
-        scores = gram(phi, features, phi["rows"], phi["squares"]) @ phi["weights"]
-        if "names" in phi:
-            scores = scores.addmm(features, phi["names"].T)
-        return scores + phi["bias"] if "bias" in phi else scores
-
-    def predict(self, theta: Params, phi: Params, x: Tensor) -> Output:
-        phi = phi | {name: phi[name].float() for name in BULKY if name in phi}
-        scores, plain = self.scores(theta, phi, x), self.kernel.plain(phi, x)
-        if "level" in phi:
-            return Output(phi["level"] + phi["spread"] * scores, confidence.stddev(phi, plain))
-        return Output(
-            normalize_logits(scores) * phi["temperature"],
-            novelty=confidence.novelty(phi, plain, scores),
+        agreement = names.agreement.detach() if names else y.new_zeros(())
+        named = torch.full_like(agreement, names is not None)
+        log_prior = statistics.linear(theta["logit_scale.prior"], agreement, named)
+        scored = rows[y[rows] @ y.sum(0) > 1]
+        return replace(
+            phi,
+            logit_scale=fit_logit_scale(log_prior, loo_scores[scored], y[scored]),
+            loo_scores=loo_scores,
+            loo_nearest=nearest,
         )
+
+    def regress(
+        self, theta: Params, support: Support, names: Names | None
+    ) -> tuple[Regressor, Tensor]:
+        """Fit a support set of features, and return its leave-one-out scores [n, N] too."""
+        gamma = theta["ridge.log_gamma"].exp()
+        x, y, noise = support.x, support.y, noise_of(theta, support, gamma)
+        if names:
+            x, y = torch.cat([x, names.x]), torch.cat([y, names.y])
+            noise = torch.cat([noise, names.noise])
+        # The noise of targets can be too small for single precision.
+        dtype = torch.float64 if support.regression else torch.float32
+        weights, loo = ridge.solve(x, y, noise, gamma, dtype, self.progress)
+        if support.regression:
+            return Regressor(x, gamma, weights), loo
+
+        # A small class gets lower scores, and leaving an example out makes its class smaller.
+        sizes, exponent = support.y.sum(0), -theta["ridge.class_size_exponent"]
+        weights = weights * (sizes.clamp(min=1) / sizes.mean()).pow(exponent)
+        loo = loo[: len(support.y)] * ((sizes - support.y).clamp(min=1) / sizes.mean()).pow(
+            exponent
+        )
+        if not names:
+            return Regressor(x, gamma, weights), loo
+        return Regressor(x, gamma, weights, names.linear), loo + support.x @ names.linear.T
+
+    def scores(self, theta: Params, phi: KernelState, x: Tensor) -> Tensor:
+        """Return [q, N] the predicted targets, or the logits before they are scaled."""
+        return phi.regressor(self.kernel.features(phi.feature_map, apply_metric(theta, x)))
+
+    def nearest(self, phi: KernelState, x: Tensor) -> Tensor:
+        """Return [q, 2] the squared distances to the nearest example and class centre."""
+        return phi.detector.nearest(self.kernel.unweighted(phi.feature_map, x.detach()))
+
+    def predict(self, theta: Params, phi: KernelState, x: Tensor) -> Output:
+        scores, nearest = self.scores(theta, phi, x), self.nearest(phi, x)
+        stddev = phi.errors.stddev(nearest[:, 0]) if phi.errors else None
+        return Output(phi.outputs(scores), stddev, phi.detector.novelty(nearest, scores))
+
+    def diagnostics(self, phi: KernelState) -> Diagnostics:
+        return Diagnostics(None if phi.loo_scores is None else phi.outputs(phi.loo_scores))
+
+    def compact(self, phi: KernelState) -> KernelState:
+        return phi.compact()
+
+    def reporting(self, progress: Progress) -> Self:
+        return replace(self, progress=progress)
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:
-        """Error and calibration on the queries. Those with no class teach novelty."""
+        """Return the loss of the answers plus that of `unknown`. A query may have no class."""
         phi, query = self.adapt(theta, episode.support), episode.query
-        if query.regression:
-            values, stddev, _ = self.predict(theta, phi, query.x)
-            assert stddev is not None
-            errors = (values - query.y)[:, 0].square()
-            fit = (errors.mean() / phi["spread"].square() + 0.02).log() / 2
-            return (
-                fit
-                + 0.3 * ((errors.detach() / stddev.square() / 8).log1p() * 4 + stddev.log()).mean()
-            )
-        scores = self.scores(theta, phi, query.x)
-        # The scores learn from a smooth count of errors, and the temperature from likelihood.
-        margins = (scores * query.y).sum(1) - (scores - 1e4 * query.y).amax(1)
-        belongs = query.y.any(1)
-        errors = (-6 * margins / (margins[belongs].square().mean() + 1e-8).sqrt()).sigmoid()
-        loss = 5 * errors @ query.sample_weights() + query.loss(
-            normalize_logits(scores.detach()) * phi["temperature"]
-        )
-        loss = loss / query.y.any(0).sum()
-        plain = self.kernel.plain(phi, query.x)
-        return loss + confidence.novelty_loss(phi, plain, scores.detach(), belongs)
+        scores, nearest = self.scores(theta, phi, query.x), self.nearest(phi, query.x)
+        loss = losses.novelty(*phi.detector.margins(nearest, scores), query.sample_weights())
+        if phi.errors:
+            return loss + losses.targets(scores, phi.errors.stddev(nearest[:, 0]), episode)
+        return loss + losses.labels(phi.outputs(scores), query)
+
+    def inherit(self, fresh: Params, earlier: Params) -> Params:
+        """Keep a metric too, which only some initializations have."""
+        return fresh | earlier
 
     def fit_domain(self, data: EncodedDataset, tasks: Sequence[Rows]) -> Params:
         if data.x.dim() != 3 or not data.task_type.has_classes:
@@ -209,19 +172,38 @@ class KernelRidge(Learner[Params]):
 
     def default_config(self, card: Card) -> TrainConfig:
         rows = card.network["name"] == "table"
-        ways = [2, 2, 3, 4, 6, 10] if rows else [2, 3, 5, 10, 20, 40, 80]
-        shots = [1, 2, 3, 5, 10, 20, 40] if rows else [1, 1, 2, 3, 5, 5, 10, 30]
-        steps, rate = (200, 0.01) if "base" in card.training else (600, 0.03)
-        return TrainConfig(steps, 4, ways, shots, 20, rate, validations=5, batched=False)
+        ways = [2, 2, 3, 4, 6, 10] if rows else [2, 2, 3, 5, 10, 20, 40, 80]
+        shots = [1, 2, 3, 5, 10, 20, 40] if rows else [1, 1, 2, 2, 3, 5, 10, 30]
+        steps, rate = (200, 0.01) if "base" in card.training else (400, 0.02)
+        return TrainConfig(steps, 4, ways, shots, 20, rate, validations=4, batched=False)
 
     @classmethod
     def network_spec(cls, encoder: Encoder, shape: Sequence[int], network: str | None) -> Json:
         if network:
             raise KshotError("kernel-ridge brings its own kernel in place of a `network`")
-        if len(shape) == 1:
-            return {"name": "table"}
-        return {"name": "views", "shape": list(shape), "floor": 0.8 * (encoder.kind == "text")}
+        return {"name": "table"} if len(shape) == 1 else {"name": "views", "shape": list(shape)}
 
     @classmethod
     def from_card(cls, card: Card) -> Self:
         return cls(kernel=build_kernel(card.network))
+
+
+def standardised(support: Support) -> tuple[Tensor, Tensor, Tensor]:
+    """Return targets at zero mean and unit variance, or labels as they are, and the way back."""
+    y = support.y
+    if not support.regression:
+        return y, y.new_zeros(()), y.new_ones(())
+    mean, spread = y.mean(), y.std(correction=0).clamp(min=1e-6)
+    return (y - mean) / spread, mean, spread
+
+
+def noise_of(theta: Params, support: Support, gamma: Tensor) -> Tensor:
+    """Return the diagonal [n] of Λ. It grows with a class's size, so all classes count equally."""
+    log_noise = theta["ridge.log_noise"]
+    if support.regression:
+        sample = support.rows(sample_rows(support.y))
+        intercept, slope = theta["ridge.target_noise"]
+        estimate = ridge.estimate_log_noise(ridge.rbf(sample.x, sample.x, gamma), sample.y)
+        log_noise = intercept + slope * estimate
+    weights = support.sample_weights()
+    return log_noise.exp() * weights.mean() / weights + MIN_NOISE

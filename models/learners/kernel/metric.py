@@ -1,8 +1,8 @@
-"""What one field's past tasks teach about embeddings: which directions tell its classes apart.
+"""A linear map of embeddings that is learned from one domain's past tasks.
 
-It damps the directions in which a class's examples vary and stretches those in which classes
-do. That closed form carried over to new classes as well as a map trained by gradient at its best
-step, and can't be trained past it.
+It damps the directions in which a class's examples vary, and stretches those in which classes
+differ. This closed form carries over to new classes as well as a map trained by gradient descent
+at its best step, and it can't be overtrained.
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from torch import Tensor
 from kshot.models.data.sampling.samplers import Rows
 from kshot.models.episodes import Params
 
-WITHIN = 0.35
-BETWEEN = 0.15
+WITHIN_SHARE, BETWEEN_SHARE = 0.35, 0.15
+"""The scatter matrices within and between classes count this much. The identity has the rest."""
 
 
-def power(scatter: Tensor, share: float, exponent: float) -> Tensor:
-    """Of each view's scatter [views, width, width], shrunk towards the identity."""
+def shrunk_power(scatter: Tensor, share: float, exponent: float) -> Tensor:
+    """Return a power of each view's `scatter` [views, width, width], shrunk to the identity."""
     values, vectors = torch.linalg.eigh(scatter.double())
     values = values.clamp(min=0) / (values.mean(1, keepdim=True) + 1e-12)
     root: Tensor = (vectors * (1 - share + share * values).pow(exponent)[:, None]) @ vectors.mT
@@ -27,24 +27,24 @@ def power(scatter: Tensor, share: float, exponent: float) -> Tensor:
 
 
 def fit_metric(x: Tensor, classes: Sequence[Rows]) -> Params:
-    """From embeddings [n, views, width] and the rows of each class of each task."""
-    within, means = torch.zeros(*x.shape[1:], x.shape[2]), []
+    """Return the map for embeddings `x` [n, views, width], given the rows of each class."""
+    within, means = torch.zeros(*x.shape[1:], x.shape[2], device=x.device), []
     for rows in classes:
         members = x[rows].float().transpose(0, 1)
         means.append(members.mean(1, keepdim=True))
         within.baddbmm_((members - means[-1]).mT, members - means[-1])
     centres = torch.cat(means, 1)
-    damping = power(within, WITHIN, -1 / 2)
-    apart = (centres - centres.mean(1, keepdim=True)) @ damping
+    whitening = shrunk_power(within, WITHIN_SHARE, -1 / 2)
+    between = (centres - centres.mean(1, keepdim=True)) @ whitening
     return {
         "metric.centre": centres.mean(1),
-        "metric.map": damping @ power(apart.mT @ apart, BETWEEN, 1 / 4),
+        "metric.map": whitening @ shrunk_power(between.mT @ between, BETWEEN_SHARE, 1 / 4),
     }
 
 
-def mapped(theta: Params, x: Tensor) -> Tensor:
-    """`x` itself where there is no metric. A row of zeros, which stands for no name, stays one."""
-    if "metric.map" not in theta or x.dim() != 3:
+def apply_metric(theta: Params, x: Tensor) -> Tensor:
+    """Map `x` [n, views, width] if there is a metric. A view of zeros, a missing name, stays so."""
+    if "metric.map" not in theta:
         return x
     moved = (x - theta["metric.centre"].detach()).transpose(0, 1) @ theta["metric.map"].detach()
     return F.normalize(moved.transpose(0, 1), dim=-1) * x.any(-1, keepdim=True)

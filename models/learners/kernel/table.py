@@ -1,4 +1,4 @@
-"""The kernel on table rows of any width: it weighs each column by its likely relevance."""
+"""The kernel on table rows [n, columns] of any width."""
 
 from dataclasses import dataclass
 
@@ -6,66 +6,59 @@ import torch
 from torch import Tensor
 
 from kshot.models.episodes import Params, Support
-from kshot.models.learners.kernel.base import (
-    TRAITS,
-    HyperNetwork,
-    evidence,
-    sampled_rows,
-    size_traits,
-)
+from kshot.models.learners.kernel.base import FeatureMap, sample_rows
 
-COLUMN = HyperNetwork("column", TRAITS + 6, ["relevance"])
-FARTHEST = 1e3
+MAX_DEVIATIONS = 1e3
+RIDGE = 0.3
+"""The linear regression whose coefficients rank the columns has this much noise."""
 
 
 @torch.no_grad()
-def column_traits(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """[columns, 6] signs of each standardised column's use, and how linear the task is."""
-    count, width = x.shape
+def column_statistics(x: Tensor, y: Tensor) -> Tensor:
+    """Return [3, columns] how much the standardised columns say of the answers.
+
+    The rows measure a column's correlation, its absolute value's, and its linear coefficient.
+    """
     y = y - y.mean(0)
-    y = y / (y.square().sum(1).mean().sqrt() + 1e-6)
-    gram = x @ x.T / width
-    log_noise, gain = evidence(gram, y)
-    ridge = gram + (log_noise.exp() + 1e-3) * torch.eye(count, device=x.device)
-    coefficients = (x.T @ torch.linalg.solve(ridge, y)).square().sum(1)
-    bends = (x.abs() - x.abs().mean(0)) / (x.abs().std(0, correction=0) + 0.1)
-    traits = [
-        (x.T @ y).square().sum(1).div(count).log1p(),
-        (bends.T @ y).square().sum(1).div(count).log1p(),
-        (coefficients / (coefficients.mean() + 1e-12) + 0.02).log() / 2,
-        x.pow(4).mean(0).clamp(min=1).log() / 2,
-        (x.T @ x / count).square().sum(1).clamp(min=1).log() / 2,
-        x.new_full((width,), width).clamp(max=100).log() / 2 - 1,
-    ]
-    return torch.stack(traits, 1), gain
+    y = y / (y.norm() + 1e-6)
+    system = x @ x.T / x.shape[1] + RIDGE * torch.eye(len(x), device=x.device)
+    linear = (x.T @ torch.linalg.solve(system, y)).square().sum(1)
+    folded = x.abs() / (x.abs().std(0, correction=0) + 0.1)
+    correlations = [(columns.T @ y).square().sum(1) for columns in (x, folded)]
+    return torch.stack([*correlations, linear / (linear.mean() + 1e-12)]).log1p()
 
 
 @dataclass(frozen=True)
 class TableKernel:
+    """It standardises each column, and weighs it by its likely relevance."""
+
     def initial(self) -> Params:
-        return COLUMN.initial()
+        weights = {
+            "table.relevance": [0.5, 0.1, 0.4],
+            "ridge.log_gamma": -2.0,
+            "ridge.log_noise": -1.0,
+            "ridge.target_noise": [-1.0, 0.7],
+            "ridge.class_size_exponent": 0.1,
+            "logit_scale.prior": [0.7, 0.0, 0.9, -0.4, 0.0, 0.0],
+            "variance.log_prior": [0.0, -0.8],
+        }
+        return {name: torch.tensor(value) for name, value in weights.items()}
 
-    def fit(self, theta: Params, support: Support) -> Params:
-        spread = support.x.std(0, correction=0)
-        phi = {"centre": support.x.mean(0), "scale": torch.where(spread > 1e-6, 1 / spread, 0)}
-        sample = support.rows(sampled_rows(support))
-        x = (sample.x - phi["centre"]) * phi["scale"]
-        columns, linear = column_traits(x, sample.y)
-        varying = (phi["scale"] > 0).sum().clamp(min=1)
-        _, curved = evidence((-torch.cdist(x, x).square() / varying).exp(), sample.y)
-        measured = torch.stack([linear, 3 * (curved - linear)]).tanh() * 2
-        traits = torch.cat([size_traits(support), measured])
-        logits = COLUMN(theta, torch.cat([traits.expand(len(columns), -1), columns], 1))[
-            "relevance"
-        ]
-        weights = (3 * logits - 1e4 * (phi["scale"] == 0)).softmax(0).add(1e-12).sqrt()
-        return phi | {"traits": traits, "relevance": weights, "even": varying.rsqrt()}
+    def fit(self, theta: Params, support: Support) -> FeatureMap:
+        centre, spread = support.x.mean(0), support.x.std(0, correction=0)
+        scale = torch.where(spread > 1e-6, 1 / spread, 0)
+        sample = support.rows(sample_rows(support.y))
+        logits = theta["table.relevance"] @ column_statistics((sample.x - centre) * scale, sample.y)
+        logits = logits.masked_fill(scale == 0, -1e4)
+        return FeatureMap(centre, (logits.log_softmax(0) / 2).exp(), scale)
 
-    def features(self, phi: Params, x: Tensor) -> Tensor:
-        return self.standardised(phi, x) * phi["relevance"]
+    def features(self, fitted: FeatureMap, x: Tensor) -> Tensor:
+        return self.standardised(fitted, x) * fitted.weights
 
-    def plain(self, phi: Params, x: Tensor) -> Tensor:
-        return self.standardised(phi, x) * phi["even"]
+    def unweighted(self, fitted: FeatureMap, x: Tensor) -> Tensor:
+        assert fitted.scale is not None
+        return self.standardised(fitted, x) * (fitted.scale > 0).sum().clamp(min=1).rsqrt()
 
-    def standardised(self, phi: Params, x: Tensor) -> Tensor:
-        return ((x - phi["centre"]) * phi["scale"]).clamp(-FARTHEST, FARTHEST)
+    def standardised(self, fitted: FeatureMap, x: Tensor) -> Tensor:
+        assert fitted.scale is not None
+        return (x - fitted.centre).mul_(fitted.scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)

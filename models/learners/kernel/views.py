@@ -1,4 +1,4 @@
-"""The kernel on a pretrained encoder: a mix of its layers' features, chosen for each task."""
+"""The kernel on a pretrained encoder's embeddings [n, views, width]."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,57 +8,56 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.episodes import Params, Support
-from kshot.models.learners.kernel.base import TRAITS, HyperNetwork, sampled_rows, size_traits
+from kshot.models.learners.kernel.base import FeatureMap, sample_rows
 
-DIALS = HyperNetwork("views", TRAITS, ["centring", "boldness"])
+CENTRING = 0.98
+"""This share of the mean is subtracted. All of it would turn equal inputs into rounding noise."""
+FIRST_VIEW_PRIOR = 0.7
+"""Before meta-training, an encoder's usual embedding has twice the weight of another view."""
+PRIOR_PAIRS = 2
+"""The alignment is shrunk towards zero as if by this many more pairs of examples."""
 
 
-def separation(x: Tensor, y: Tensor) -> Tensor:
-    """[views] how well similarity goes with having the same answer: a difference in deviations."""
-    centred = F.normalize(x - x.mean(0), dim=-1).transpose(0, 1)
-    pairs = ~torch.eye(len(x), dtype=torch.bool, device=x.device)
-    similarity = (centred @ centred.mT)[:, pairs]
-    alike = (y @ y.T)[pairs]
-    if len(alike) < 3:
+@torch.no_grad()
+def alignment(x: Tensor, y: Tensor) -> Tensor:
+    """Return [views] how much more similar two examples are if they have the same answer.
+
+    It is the slope of their similarity on y·y', in standard deviations of the similarity.
+    """
+    if len(x) < 3:
         return x.new_zeros(x.shape[1])
-    alike = alike - alike.mean()
-    slope = similarity @ alike / (alike.square().sum() + 2)
-    return slope / (similarity.std(1) + 1e-4)
+    first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
+    centred = F.normalize(x - CENTRING * x.mean(0), dim=-1).transpose(0, 1)
+    similarity, same = (centred @ centred.mT)[:, first, second], (y @ y.T)[first, second]
+    same = same - same.mean()
+    return similarity @ same / (same.square().sum() + PRIOR_PAIRS) / (similarity.std(1) + 1e-4)
 
 
 @dataclass(frozen=True)
 class ViewKernel:
+    """It centres and normalises each view, and weighs it by how well it suits the task."""
+
     shape: Sequence[int]
-    floor: float = 0.0
-    """The least share of the first view. A text model's others help some tasks and hurt others."""
 
     def initial(self) -> Params:
-        """A view's prior is linear in the shots and in how alike the examples are."""
-        prior = torch.zeros(self.shape[0], 3)
-        prior[0, -1] = 1.0
-        return DIALS.initial() | {"views.prior": prior}
+        prior = torch.zeros(self.shape[0])
+        prior[0] = FIRST_VIEW_PRIOR
+        return {"views.prior": prior, "views.log_alignment_weight": torch.tensor(2.1)}
 
-    def fit(self, theta: Params, support: Support) -> Params:
-        sample = support.rows(sampled_rows(support))
-        separations = separation(sample.x, sample.y)
-        # Examples that are all alike are from a field that the last layer knows little of.
-        count = len(sample.x)
-        alikeness = (sample.x[:, 0].sum(0).square().sum() - count) / max(count * (count - 1), 1)
-        measured = torch.stack([(4 * alikeness - 1).tanh(), separations[0].tanh()])
-        traits = torch.cat([size_traits(support), measured])
-        dials = DIALS(theta, traits)
-        prior = theta["views.prior"] @ torch.cat([traits[[2, 4]], traits.new_ones(1)])
-        shares = support.sample_weights() / support.sample_weights().sum()
-        evidence = 3 * dials["boldness"].exp() * separations / (1 + separations.max().clamp(min=0))
-        mix = (prior + evidence).softmax(0) * (1 - self.floor)
-        return {
-            "traits": traits,
-            "centre": torch.tensordot(shares, support.x, 1) * dials["centring"].sigmoid(),
-            "mix": torch.cat([mix[:1] + self.floor, mix[1:] + 1e-8]).sqrt(),
-        }
+    def fit(self, theta: Params, support: Support) -> FeatureMap:
+        sample = support.rows(sample_rows(support.y))
+        aligned = alignment(sample.x, sample.y)
+        evidence = aligned / (1 + aligned.max().clamp(min=0))
+        logits = theta["views.prior"] + theta["views.log_alignment_weight"].exp() * evidence
+        shares = support.sample_weights()
+        mean = torch.tensordot(shares / shares.sum(), support.x, 1)
+        return FeatureMap(CENTRING * mean, (logits.log_softmax(0) / 2).exp())
 
-    def features(self, phi: Params, x: Tensor) -> Tensor:
-        return (F.normalize(x - phi["centre"], dim=-1) * phi["mix"][:, None]).flatten(1)
+    def features(self, fitted: FeatureMap, x: Tensor) -> Tensor:
+        """A view that is all zeros, as a label's name may have, stays so."""
+        centred = x - fitted.centre
+        lengths = centred.norm(dim=-1, keepdim=True).clamp(min=1e-12)
+        return (centred * (fitted.weights[:, None] / lengths * x.any(-1, keepdim=True))).flatten(1)
 
-    def plain(self, phi: Params, x: Tensor) -> Tensor:
+    def unweighted(self, fitted: FeatureMap, x: Tensor) -> Tensor:
         return x[:, 0]

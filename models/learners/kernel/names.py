@@ -1,0 +1,46 @@
+"""Label names as evidence, trusted as far as the examples agree with them."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kshot.models.episodes import Params
+
+AGREEMENT_UNIT = 0.1
+"""Agreement is measured in this unit, so that meta-learning moves its weight fast enough."""
+
+
+class Names(NamedTuple):
+    """What the names add to the regression. M of the N classes have a name."""
+
+    x: Tensor
+    """[M, d] the names as further examples."""
+    y: Tensor
+    """[M, N] their one-hot labels."""
+    noise: Tensor
+    """[M] their ridge."""
+    linear: Tensor
+    """[N, d] the weights of a linear term that is added to the scores."""
+    agreement: Tensor
+    """How much more similar a name is to its own class's examples than to the others."""
+
+
+def fit_names(theta: Params, names: Tensor, x: Tensor, y: Tensor) -> Names:
+    """Weigh the features of the `names` [N, d], zero where there is none, against `x` [n, d]."""
+    named, sizes = names.any(1), y.sum(0).clamp(min=1)
+    # Names differ from examples in a common way, which says nothing of any class.
+    names = F.normalize(names - names.sum(0) / (named.sum() + 1)) * named[:, None]
+    own = (y.T @ x * names).sum(1)
+    others = (names @ x.sum(0) - own) / (len(y) - sizes).clamp(min=1)
+    agreement = (own / sizes - others)[named].mean() / AGREEMENT_UNIT
+    intercept, slope = theta["names.trust"]
+    trust = (intercept + slope * agreement).sigmoid()
+    return Names(
+        names[named],
+        torch.eye(len(names), device=x.device)[named],
+        (theta["names.log_noise"].exp() / (trust + 1e-6)).expand(len(names))[named],
+        names * (trust * theta["names.log_weight"].exp() / sizes.sqrt())[:, None],
+        agreement,
+    )
