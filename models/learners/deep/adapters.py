@@ -21,14 +21,14 @@ TOKENS_PER_CHUNK = 8192
 
 @dataclass(frozen=True)
 class Adapters:
-    """As a network, it takes the tokens that `lower` gives. Both weights are [layers, rank, d]."""
+    """A network over the tokens that `prefix` gives. Both of its weights are [layers, rank, d]."""
 
     encoder: TextEncoder | VisionEncoder
     shape: Sequence[int]
-    """Of the encoder's views."""
+    """The number and the width of the encoder's views."""
     layers: int
     sharpness: float
-    """What a cosine of features counts for in a logit."""
+    """The logit scale of the head that the steps are taken under."""
     rank: int = 16
     vectorizes = False
 
@@ -45,7 +45,7 @@ class Adapters:
         return len(self.top_views) * self.shape[1]
 
     @cached_property
-    def lower(self) -> FrozenTextPrefix | FrozenImagePrefix:
+    def prefix(self) -> FrozenTextPrefix | FrozenImagePrefix:
         if isinstance(self.encoder, TextEncoder):
             return FrozenTextPrefix(self.encoder, self.depth - self.layers)
         return FrozenImagePrefix(self.encoder, self.depth - self.layers)
@@ -54,38 +54,38 @@ class Adapters:
         size = self.layers, self.rank, self.shape[1]
         return {DOWN: torch.randn(size), UP: torch.zeros(size)}
 
-    def tune(self, adapters: Sequence[Params], whose: Tensor | None = None) -> LayerHook:
-        """For one task's `adapters`, or for several, where `whose` [n] says each input's."""
+    def hook(self, adapters: Sequence[Params], task_index: Tensor | None = None) -> LayerHook:
+        """Return the hook that applies one task's adapters, or each input's by `task_index` [n]."""
         down, up = (torch.cat([each[name] for each in adapters], 1) for name in (DOWN, UP))
         task_of_rank = torch.arange(down.shape[1], device=down.device) // self.rank
 
         def tuned(layer: int, h: Tensor, sample_index: Tensor) -> Tensor:
-            index = layer - self.lower.cut
+            index = layer - self.prefix.cut
             low = F.linear(h, down[index].to(h.dtype)) / h.shape[-1]
-            if whose is not None:
-                low = low * (whose[sample_index][..., None] == task_of_rank)
+            if task_index is not None:
+                low = low * (task_index[sample_index][..., None] == task_of_rank)
             return (low @ up[index].to(h.dtype)).add_(h)
 
         return tuned
 
     def __call__(self, weights: Params, x: Tensor, normalize: Normalizer) -> Tensor:
-        """The top layer's views, centred on the batch. It is for taking steps, not for queries."""
-        layers, tune = self.encoder.load(x.device).layers, self.tune([weights])
-        flows = (flow.forward(layers, tune) for flow in self.lower.flows(x))
-        views = self.encoder.pool(flows, len(x), self.top_views)
+        """Return the top layer's views [n, width], centred on the batch, for the steps alone."""
+        layers, hook = self.encoder.load(x.device).layers, self.hook([weights])
+        batches = (batch.forward(layers, hook) for batch in self.prefix.hidden_states(x))
+        views = self.encoder.pool(batches, len(x), self.top_views)
         unit = F.normalize(views - views.mean(0), dim=-1).flatten(1) / len(self.top_views) ** 0.5
         scaled: Tensor = unit * (self.sharpness / 2) ** 0.5
         return scaled
 
-    def views(self, raw: Tensor, tunes: Sequence[LayerHook]) -> Iterator[Tensor]:
-        """[n, views, d] under each of the `tunes`, which share the work of the lower layers."""
+    def views(self, raw: Tensor, hooks: Sequence[LayerHook]) -> Iterator[Tensor]:
+        """Yield the views [n, views, d] under each hook. The lower layers run only once."""
         encoder, layers = self.encoder, self.encoder.load(raw.device).layers
-        entering = encoder.embed(list(raw.cpu().numpy()), raw.device)
-        flows = [flow.forward(layers[: self.lower.cut]) for flow in entering]
-        for tune in tunes:
-            tuned = (flow.forward(layers, tune) for flow in flows)
+        embedded = encoder.embed(list(raw.cpu().numpy()), raw.device)
+        batches = [batch.forward(layers[: self.prefix.cut]) for batch in embedded]
+        for hook in hooks:
+            tuned = (batch.forward(layers, hook) for batch in batches)
             yield encoder.pool(tuned, len(raw), encoder.parsed_views)
 
     def chunks(self, raw: Tensor) -> Sequence[Tensor]:
-        """Small enough to keep the lower layers' outputs for."""
+        """Split the inputs into parts whose hidden states are small enough to keep."""
         return torch.split(raw, max(1, TOKENS_PER_CHUNK // raw.shape[1]))

@@ -1,6 +1,6 @@
 """Gradient steps on adapters inside the encoder, and then the usual head on what it gives.
 
-A head can't hold out an example that the adapters have seen. So adapters are tuned three times,
+A head can't leave out an example that the adapters have seen. So adapters are tuned three times,
 each without a third of the examples, and only that third is scored under them. The task gets
 their mean, at the strength that scores best, which may be none.
 """
@@ -40,7 +40,7 @@ FOLDS = 3
 STRENGTHS = (0.5, 1.0, 1.75, 3.0)
 MIN_SCORED = 8
 STANDARD_ERRORS = 0.25
-"""By how many the held-out loss must fall for adapters to be used."""
+"""Adapters are used if the cross-validated loss falls by this many standard errors."""
 LOWER_TAIL = 0.2
 TASKS_PER_PASS = 16
 
@@ -66,7 +66,7 @@ class Trial(NamedTuple):
 
 
 def folds_of(y: Tensor) -> Tensor:
-    """[n], even within each class, whatever the labels' order. A lone example is in none: -1."""
+    """Return each example's fold [n], stratified by class. A class's only example gets -1."""
     rank, first = rank_in_class(y) + 1, y.argmax(0)[y.argmax(1)]
     return torch.where(y @ y.sum(0) > 1, (rank + first) % FOLDS, -1)
 
@@ -98,7 +98,7 @@ def has_name(support: Support) -> Tensor:
 
 
 def with_names(support: Support) -> Support:
-    """The labels' names as further examples, after the others."""
+    """Return the support set with the label names appended as further examples."""
     named = has_name(support)
     if not named.any():
         return support
@@ -111,7 +111,7 @@ def with_names(support: Support) -> Support:
 
 
 def encoded(support: Support, views: Tensor) -> Support:
-    """`support` as the head takes it, given the `views` of its rows `with_names`."""
+    """Return the head's support set, given the `views` of the rows of `with_names`."""
     names = views.new_zeros(support.y.shape[1], *views.shape[1:])
     names[has_name(support)] = views[len(support.y) :]
     return replace(support, x=views[: len(support.y)], names=names)
@@ -146,26 +146,29 @@ class Deep(Learner[DeepState]):
         return replace(self, progress=progress)
 
     def tuned(self, theta: Params, support: Support, run: int = 0) -> Params:
+        """Return the adapters after the gradient steps. `run` seeds the augmentation."""
+
         def progress(stage: str, done: int, total: int) -> None:
             self.progress(stage, run * total + done, FOLDS * total)
 
-        lower, examples, rng = self.network.lower, with_names(support), np.random.default_rng(run)
-        size = min(lower.minibatch, len(examples.y))
-        copies = min(lower.copies, 1 + self.steps * size // len(examples.y))
-        tokens = torch.cat([lower.tokens(examples.x, rng) for _ in range(copies)])
+        prefix, examples = self.network.prefix, with_names(support)
+        rng = np.random.default_rng(run)
+        size = min(prefix.minibatch, len(examples.y))
+        copies = min(prefix.copies, 1 + self.steps * size // len(examples.y))
+        tokens = torch.cat([prefix.tokens(examples.x, rng) for _ in range(copies)])
         tuner = replace(self.tuner, minibatch=size, progress=progress)
         repeated = Support.of(support.task_type, tokens, examples.y.repeat(copies, 1))
         return tuner.adapt(theta, repeated).weights
 
     def views(self, raw: Tensor, adapters: Sequence[Params]) -> list[Tensor]:
-        """[n, views, width] under each of the `adapters`."""
-        tunes, parts = [self.network.tune([each]) for each in adapters], []
+        """Return the views [n, views, width] under each of the `adapters`."""
+        hooks, parts = [self.network.hook([each]) for each in adapters], []
         chunks = self.network.chunks(raw)
         for chunk in chunks:
-            for views in self.network.views(chunk, tunes):
+            for views in self.network.views(chunk, hooks):
                 parts.append(views)
-                self.progress("scoring", len(parts), len(chunks) * len(tunes))
-        return [torch.cat(parts[index :: len(tunes)]) for index in range(len(tunes))]
+                self.progress("scoring", len(parts), len(chunks) * len(hooks))
+        return [torch.cat(parts[index :: len(hooks)]) for index in range(len(hooks))]
 
     def adapt(self, theta: Params, support: Support) -> DeepState:
         folds, raw = folds_of(support.y), with_names(support).x
@@ -220,7 +223,7 @@ class Deep(Learner[DeepState]):
             tasks = torch.repeat_interleave(torch.tensor(sizes, device=queries[0].device))
             adapters, parts = [phi.adapters for phi in own], list[Tensor]()
             for chunk, task_index in zip(chunks, tasks.split(len(chunks[0])), strict=True):
-                parts += self.network.views(chunk, [self.network.tune(adapters, task_index)])
+                parts += self.network.views(chunk, [self.network.hook(adapters, task_index)])
             heads = [phi.head for phi in own]
             outputs += self.head.predict_each(theta, heads, torch.cat(parts).split(sizes))
         return outputs

@@ -1,4 +1,4 @@
-"""The steps inside an encoder: first-order Meta-SGD under ProtoMAML's head, which stays fixed.
+"""The gradient steps on adapters: first-order Meta-SGD under ProtoMAML's head, which stays fixed.
 
 A gradient's size differs far more between tasks than the right step does, so it is normalised.
 """
@@ -19,7 +19,7 @@ class Tuner(MetaSGD, ProtoMAML):
     progress: Progress = silent
 
     def initial(self) -> Params:
-        """A row of weights shares its alpha, since meta-training sees few tasks."""
+        """Give each row of weights one step size, since meta-training sees few tasks."""
         return {
             name: weight[..., :1].clone() if name.startswith("alpha.") else weight
             for name, weight in super().initial().items()
