@@ -45,11 +45,10 @@ INITIAL_WEIGHTS: dict[str, float | list[float]] = {
     "logit_scale.prior": [1.25, 0.2, 1.1, 0.0, 0.1, -0.4],
     "variance.log_prior": [0.6, -0.65],
     "variance.distance_share": 0.3,
-    "novelty.weights": [0.1, 0.5, -0.6],
-    "novelty.log_prior_counts": [2.0, 0.4, 1.9],
-    "novelty.size_penalties": [0.12, 0.05],
-    "novelty.mean": [0.05, 0.0, 0.05, 0.05, 0.4, 0.0],
-    "novelty.quantile": [-0.2, 0.0, 0.0, 0.1, 0.0, 0.0],
+    "novelty.weights": [0.43, 0.36, -0.72],
+    "novelty.threshold_prior": [-0.35, -0.04, 0.04, 0.37, 0.25],
+    "novelty.log_prior_count": 2.5,
+    "novelty.size_penalties": [0.09, 0.2],
 }
 """These lie between what meta-training finds for texts and for images, so they work untrained."""
 

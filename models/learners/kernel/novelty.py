@@ -85,43 +85,26 @@ def fit_detector(
     detector = NoveltyDetector(x, centres, statistics.log_spread.exp(), weights)
     nearest = detector.loo_nearest(y, rows)
     values = detector.in_distribution_score(nearest, scores[rows])
-    thresholds = fit_thresholds(theta, statistics, values, scores[rows], y[rows], sizes)
+    thresholds = fit_thresholds(theta, statistics, values, y[rows], sizes)
     return replace(detector, thresholds=thresholds), nearest
 
 
 def fit_thresholds(
-    theta: Params,
-    statistics: TaskStatistics,
-    values: Tensor,
-    scores: Tensor,
-    y: Tensor,
-    sizes: Tensor,
+    theta: Params, statistics: TaskStatistics, values: Tensor, y: Tensor, sizes: Tensor
 ) -> Tensor:
     """Return the thresholds [N] from the examples' leave-one-out in-distribution `values` [c].
 
-    `scores` and `y` [c, N] hold their leave-one-out scores and their classes, whose full sizes are
-    `sizes` [N]. A threshold is a class's mean value plus a low quantile of the residuals. Each
-    class's mean is shrunk towards the task's, and the task's mean and quantile towards a prior.
+    `y` [c, N] holds their classes, whose full sizes are `sizes` [N]. A low quantile of the values
+    is shrunk towards a prior. A small class covers less of its region, and the quantile says
+    little of a class that is smaller than the others, so both get a lower threshold.
     """
-    class_count, task_count, quantile_count = theta["novelty.log_prior_counts"].exp()
-    coverage, uncertainty = theta["novelty.size_penalties"]
-    values, scored = values.detach(), y @ sizes > 1
-    moments = values.mean(), values.std(correction=0)
-    prior_mean = statistics.linear(theta["novelty.mean"], *moments)
-    prior_quantile = statistics.linear(theta["novelty.quantile"], *moments)
-    values, y, predicted = values[scored], y[scored], scores[scored].argmax(1)
-
-    # A small class covers less of its region, which lowers its values. The means are without that.
-    adjusted = values + coverage * (y @ sizes - 1).rsqrt()
-    sums, counts = adjusted @ y, y.sum(0) + class_count
-    task_mean = (sums / counts).sum() + task_count * prior_mean
-    task_mean = task_mean / ((y.sum(0) / counts).sum() + task_count)
-    sums = sums + class_count * task_mean
-
-    own = y.gather(1, predicted[:, None])[:, 0]
-    loo_means = (sums[predicted] - own * adjusted) / (counts[predicted] - own)
-    residuals = values + coverage * (sizes[predicted] - own).clamp(min=1).rsqrt() - loo_means
-    measured = len(y) * residuals.quantile(FALSE_ALARM_RATE) if len(y) else 0
-    quantile = (measured + quantile_count * prior_quantile) / (len(y) + quantile_count)
-    sizes = sizes.clamp(min=1)
-    return sums / counts + quantile - coverage * sizes.rsqrt() - uncertainty / sizes
+    coverage, imbalance = theta["novelty.size_penalties"]
+    values, others = values.detach(), y @ sizes - 1
+    prior = statistics.linear(theta["novelty.threshold_prior"], values.mean())
+    adjusted = values[others > 0] + coverage * others[others > 0].rsqrt()
+    count, prior_count = len(adjusted), theta["novelty.log_prior_count"].exp()
+    measured = count * adjusted.quantile(FALSE_ALARM_RATE) if count else 0
+    threshold, sizes = (measured + prior_count * prior) / (count + prior_count), sizes.clamp(min=1)
+    inverse_sizes = 1 / sizes.clamp(min=2)
+    underrepresented = inverse_sizes - (y @ inverse_sizes).mean()
+    return threshold - coverage * sizes.rsqrt() - imbalance * underrepresented
