@@ -63,7 +63,7 @@ def test_a_training_that_can_not_start_is_refused_by_its_place(embedded, fields,
     assert (reply.status_code, reply.json()["detail"].partition(":")[0]) == (422, place)
 
 
-def test_text_tasks_teach_a_metric_and_too_few_fail_with_the_reason(embedded):
+def test_training_on_text_tasks_gives_an_initialization_and_too_few_fail_with_the_reason(embedded):
     ids = [embedded.adapt(texts()[n % 2 :])["id"] for n in range(6)]
     done = train(embedded, name="desk", base="text", tasks=ids, steps=2).json()
     task = embedded.adapt(texts(), done["initialization"])
