@@ -63,6 +63,10 @@ def train(
         str | None, model("linear, mlp, omniglot, miniimagenet, wide, or module:factory.")
     ] = None,
     encoder: Annotated[str | None, model("A Hugging Face model[@revision], or a folder.")] = None,
+    encoder_steps: Annotated[
+        int | None,
+        plan(help="Steps that meta-train the encoder's upper layers; 0 for none.", min=0),
+    ] = None,
     inner_steps: Annotated[int | None, model("Gradient steps in adaptation.", min=0)] = None,
     step_size: Annotated[float | None, model("The size of those steps.", min=0)] = None,
     minibatch: Annotated[int | None, model("Examples in one of Reptile's steps.", min=1)] = None,
@@ -118,7 +122,7 @@ def train(
         step_size=step_size, minibatch=minibatch, test_steps=test_steps, steps=steps, tasks=tasks,
         ways=ways or None, shots=shots or None, queries=queries, rate=rate, patience=patience,
         bfloat16=bfloat16, seed=seed, hold_out=hold_out, turn=turn, distort=distort,
-        inner_learner=inner_learner, components=components,
+        inner_learner=inner_learner, components=components, encoder_steps=encoder_steps,
     )  # fmt: skip
     columns = ColumnNames(
         text_column, image_column, label_column, target_column, task_column,

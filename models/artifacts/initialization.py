@@ -87,11 +87,12 @@ class Initialization:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return build_encoder(self.card.encoder)
+        return build_encoder(self.card.encoder, self.theta)
 
     @cached_property
     def learner(self) -> Learner[Any]:
-        return learner_class(self.card.learner["name"]).from_card(self.card)
+        learner = learner_class(self.card.learner["name"]).from_card(self.card)
+        return learner.with_encoder(self.encoder)
 
     def classes(self, labels: Sequence[Label]) -> Tensor:
         """Return each label's number [N] among the known ones, or 0. "1" and 1 are the same."""

@@ -5,8 +5,8 @@ import json
 import logging
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -22,10 +22,14 @@ from kshot.models.devices import canonical_device
 from kshot.models.encoders.base import Encoder
 from kshot.models.encoders.forward.hidden_states import HiddenStates
 from kshot.models.encoders.forward.prepacked import relative_error
-from kshot.models.errors import EncoderUnavailableError, KshotError
+from kshot.models.encoders.low_rank import LowRankUpdate, first_updated, merged_model
+from kshot.models.errors import EncoderUnavailableError, FormatError, KshotError
+from kshot.models.examples import Json
 
 FILES = ["*.json", "model*.safetensors", "*.txt", "*.model"]
 View = tuple[str, int]
+ORIGINAL = "original-"
+"""A view whose pooling starts with this is taken from the layers without the low-rank update."""
 
 log = logging.getLogger(__name__)
 _loading = threading.Lock()
@@ -102,10 +106,31 @@ class PretrainedEncoder(Encoder):
     revision: str | None
     views: Sequence[str]
     """Each view is `pooling:layer`. The pooling says how the tokens are weighed."""
+    update: str = field(default="", kw_only=True)
+    """The digest of a low-rank update of the upper layers, which makes it a part of `key`."""
+    factors: LowRankUpdate | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     pretrained = True
     default_views: ClassVar[Sequence[tuple[str, float]]]
     """Each view of a new encoder is a pooling and a fraction of the depth."""
+
+    @property
+    def spec(self) -> Json:
+        """Options that are off are left out, so that an older card keeps its stored embeddings."""
+        values = {f.name: (getattr(self, f.name), f.default) for f in fields(self) if f.compare}
+        used = {
+            name: value for name, (value, default) in values.items() if value or value != default
+        }
+        return {"name": self.name, **used}
+
+    def with_factors(self, weights: Mapping[str, Tensor]) -> Self:
+        """Return the encoder with its update's factors, which an initialization's weights hold."""
+        factors = LowRankUpdate(weights)
+        if factors.digest != self.update:
+            raise FormatError(
+                "the file's low-rank update is missing, or is not the one in its card"
+            )
+        return replace(self, factors=factors)
 
     @classmethod
     def from_pretrained(cls, name: str) -> Self:
@@ -121,6 +146,7 @@ class PretrainedEncoder(Encoder):
         folder = fetch(model, revision or None)
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            config = getattr(config, "vision_config", config)
             settings, depth = cls.read_settings(model, folder, config), config.num_hidden_layers
         except (OSError, ValueError, AttributeError, KeyError, TypeError) as error:
             raise KshotError(f"{name} can't be used as a {cls.name} encoder: {error}") from None
@@ -134,8 +160,17 @@ class PretrainedEncoder(Encoder):
     def read_settings(cls, model: str, folder: Path, config: Any) -> dict[str, Any]:
         """Return the fields that the model's own files set, and the main view's `pooling`."""
 
+    def folders(self) -> list[Path]:
+        """Download all the models that it needs, and return their folders."""
+        return [fetch(self.model, self.revision)]
+
     def load(self, device: torch.device) -> Any:
-        """Return the model on that device. All encoders of one model share it."""
+        """Return the model on that device, with any low-rank update merged into its weights."""
+        model = self.load_original(device)
+        return merged_model(model, self.factors) if self.factors else model
+
+    def load_original(self, device: torch.device) -> Any:
+        """Return the model as it was published. All encoders of one model share it."""
         device = canonical_device(device)
         key = (self.name, self.model, self.revision, device)
         if key not in _loaded:
@@ -163,7 +198,9 @@ class PretrainedEncoder(Encoder):
 
     @cached_property
     def layers_run(self) -> int:
-        return max(layer for _, layer in self.parsed_views)
+        depth = max(layer for _, layer in self.parsed_views)
+        twice = any(pooling.startswith(ORIGINAL) for pooling, _ in self.parsed_views)
+        return depth + twice * (depth - first_updated(depth))
 
     def to_bytes(self, embedding: Tensor) -> bytes:
         return embedding.numpy().astype("<f2").tobytes()
@@ -175,6 +212,7 @@ class PretrainedEncoder(Encoder):
     @torch.no_grad()
     def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
         """Return float16, the stored precision, so that a stored embedding equals a fresh one."""
+        assert self.factors or not self.update
         layers = self.load(device).layers
         batches = (
             batch.forward(layers)
@@ -186,12 +224,24 @@ class PretrainedEncoder(Encoder):
         """Return the views [count, views, width] of batches that have been through the layers."""
         sums = None
         for batch in batches:
-            terms = self.pooling_terms(batch, views)
+            terms = self.terms_of_both_stacks(batch, views)
             # Padding is summed into a spare first row.
             sums = terms.new_zeros(count + 1, *terms.shape[1:]) if sums is None else sums
             sums.index_add_(0, batch.sample_index.flatten() + 1, terms)
         assert sums is not None
         return F.normalize(sums[1:], dim=-1)
+
+    def terms_of_both_stacks(self, batch: HiddenStates, views: Sequence[View]) -> Tensor:
+        """Return the `pooling_terms`, running the original upper layers if a view needs them."""
+        places = [index for index, view in enumerate(views) if view[0].startswith(ORIGINAL)]
+        plain = [(pooling.removeprefix(ORIGINAL), layer) for pooling, layer in views]
+        terms = self.pooling_terms(batch, plain)
+        if places:
+            layers = self.load_original(batch.sample_index.device).layers
+            shared = first_updated(len(layers))
+            original = batch._replace(states={shared: batch.states[shared]}).forward(layers)
+            terms[:, places] = self.pooling_terms(original, [plain[index] for index in places])
+        return terms
 
     @abstractmethod
     def model_inputs(self, prepared: Sequence[Any], device: torch.device) -> Sequence[NDArray[Any]]:

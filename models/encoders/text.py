@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -91,14 +91,6 @@ class TextEncoder(PretrainedEncoder):
     name = "text"
     kind = "text"
     default_views = (("mean", 1), ("mean", 2 / 3), ("mean", 0))
-
-    @property
-    def spec(self) -> dict[str, Any]:
-        """Unused options are left out, so that an older card keeps its stored embeddings."""
-        unused = {
-            f.name for f in fields(self) if not f.default and getattr(self, f.name) == f.default
-        }
-        return {name: value for name, value in super().spec.items() if name not in unused}
 
     @classmethod
     def read_settings(cls, model: str, folder: Path, config: Any) -> dict[str, Any]:

@@ -86,6 +86,10 @@ class Learner(ABC, Generic[State]):
         """Return the same learner, telling `progress` how far a long adaptation is."""
         return self
 
+    def with_encoder(self, encoder: Encoder) -> Self:
+        """Return the learner that runs this encoder itself. Most learners only read its output."""
+        return self
+
     def vectorizes(self, tasks: Support) -> bool:
         """Say whether `vmap` is the fastest way through this batch of tasks."""
         return False

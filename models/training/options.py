@@ -14,6 +14,7 @@ class TrainOptions:
     learner: str | None = None
     network: str | None = None
     encoder: str | None = None
+    encoder_steps: int | None = None
     inner_steps: int | None = None
     step_size: float | None = None
     minibatch: int | None = None

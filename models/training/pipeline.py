@@ -77,7 +77,7 @@ class TrainingPipeline:
         results = []
         for number, each in enumerate([options] if start else candidates(self.data[0], options)):
             setup = prepare_training(
-                self.name, self.data, each, self.device, start, self.cache, progress
+                self.name, self.data, each, self.device, start, self.cache, progress, store
             )
             trained = run_training(setup, store, number, progress)
             loss = min(loss for _, loss in trained.card.training["validation_loss"])

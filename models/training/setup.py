@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from kshot.models.artifacts.card import Card
@@ -16,6 +17,7 @@ from kshot.models.data.sampling.distributions import (
     distribution_of,
 )
 from kshot.models.data.sampling.samplers import EpisodeSampler, RotatedSampler
+from kshot.models.encoders.low_rank import split_factors
 from kshot.models.encoders.pixels import PixelEncoder
 from kshot.models.episodes import Params, to_device
 from kshot.models.errors import KshotError
@@ -23,6 +25,7 @@ from kshot.models.progress import Progress, silent
 from kshot.models.training.cards import new_card, next_card
 from kshot.models.training.checkpoints import Checkpoint, CheckpointStore, Run
 from kshot.models.training.config import TrainConfig
+from kshot.models.training.encoder_update import DEFAULT_STEPS, can_update, train_update
 from kshot.models.training.loop import meta_train
 from kshot.models.training.options import TrainOptions, given
 
@@ -38,6 +41,11 @@ class TrainingSetup:
     initialization: Initialization
     distributions: Sequence[TaskDistribution]
     options: TrainOptions
+    training_part: str = "train"
+    """After an encoder's training, the head learns from `validation`, which is new to the encoder.
+
+    On the encoder's own tasks, it would learn a confidence that no later task deserves.
+    """
 
     @cached_property
     def config(self) -> TrainConfig:
@@ -61,7 +69,8 @@ class TrainingSetup:
 
 def untrained(card: Card, seed: int, device: torch.device, earlier: Params) -> Initialization:
     """Return an initialization with random weights, except those that it inherits."""
-    initialization = Initialization(card, {}, device)
+    theta, earlier = split_factors(earlier)
+    initialization = Initialization(card, theta if "update" in card.encoder else {}, device)
     torch.manual_seed(seed)
     fresh = to_device(initialization.learner.initial(), device)
     initialization.theta.update(initialization.learner.inherit(fresh, earlier))
@@ -83,6 +92,31 @@ def check_options(initialization: Initialization, options: TrainOptions) -> None
         raise KshotError("`distort` needs `turn`")
 
 
+def encoder_steps(initialization: Initialization, options: TrainOptions, one_domain: bool) -> int:
+    """Return how long to train the encoder. By default, only for one domain on top of a base."""
+    if options.encoder_steps and not can_update(initialization):
+        raise KshotError(
+            "`encoder_steps` needs kernel-ridge on an encoder of the BERT, MPNet or DINOv2 family"
+        )
+    if options.encoder_steps is not None:
+        return options.encoder_steps
+    steps = DEFAULT_STEPS.get(initialization.card.kind, 0) if one_domain else 0
+    steps = steps if options.steps is None else min(steps, options.steps)
+    return steps if steps and can_update(initialization) else 0
+
+
+def held_out_rows(distribution: DatasetDistribution) -> DatasetDistribution:
+    """Return the data without its training rows, so that those need not be encoded."""
+    split = distribution.split
+    rows = np.sort(np.concatenate([*split.validation, *split.test]))
+    validation, test = (
+        [np.searchsorted(rows, task) for task in part] for part in (split.validation, split.test)
+    )
+    kept = np.isin(np.arange(len(distribution.dataset.inputs)), rows).tolist()
+    split = replace(split, train=validation, validation=validation, test=test)
+    return DatasetDistribution(distribution.dataset.where(kept), split)
+
+
 def prepare_training(
     name: str,
     data: Sequence[Data],
@@ -91,7 +125,9 @@ def prepare_training(
     base: Initialization | None = None,
     cache: Path | None = None,
     progress: Progress = silent,
+    store: CheckpointStore | None = None,
 ) -> TrainingSetup:
+    """Build the initialization, train its encoder if that is wanted, and encode the data."""
     distributions = [distribution_of(part, options.seed, options.hold_out) for part in data]
     card = (
         next_card(name, base.card, options) if base else new_card(name, distributions[0], options)
@@ -100,11 +136,21 @@ def prepare_training(
     card = replace(card, training={"data": [each.record() for each in distributions]} | origin)
     initialization = untrained(card, options.seed, device, base.theta if base else {})
     check_options(initialization, options)
+    part = "train"
+    if steps := encoder_steps(initialization, options, one_domain=bool(base) and len(data) == 1):
+        datasets = [each for each in distributions if isinstance(each, DatasetDistribution)]
+        frozen = initialization.encoder
+        initialization = train_update(
+            initialization, datasets, steps, options.seed, store, progress
+        )
+        if initialization.encoder != frozen:
+            part = "validation"
+            distributions = [*map(held_out_rows, datasets)] if len(data) > 1 else distributions
     first, *others = (each.encoded(initialization, cache, progress) for each in distributions)
     if isinstance(first, DatasetDistribution) and first.tensors and not others:
         fitted = initialization.learner.fit_domain(first.tensors, first.split.train)
         initialization.theta.update(to_device(fitted, device))
-    return TrainingSetup(initialization, [first, *others], options)
+    return TrainingSetup(initialization, [first, *others], options, part)
 
 
 def run_training(
@@ -121,11 +167,12 @@ def run_training(
         progress(stage, run.step, config.steps)
 
     identity = {"card": card.to_json(), "options": asdict(setup.options)}
+    factors, theta = split_factors(initialization.theta)
     run = meta_train(
         initialization.learner,
-        initialization.theta,
+        theta,
         config,
-        (setup.sampler("train"), setup.sampler("validation")),
+        (setup.sampler(setup.training_part), setup.sampler("validation")),
         initialization.device,
         Checkpoint(store, number, identity) if store else None,
         report,
@@ -133,4 +180,4 @@ def run_training(
     record = asdict(config) | {"steps_run": run.step, "validation_loss": run.curve}
     learner = card.learner | given(steps=setup.options.test_steps)
     card = replace(card, training=card.training | record, learner=learner)
-    return Initialization(card, run.best, initialization.device)
+    return Initialization(card, run.best | factors, initialization.device)

@@ -128,3 +128,11 @@ def test_a_history_of_tables_trains(tmp_path):
 def test_the_device_does_refuse_to_mix():
     with pytest.raises(RuntimeError, match="same device"):
         torch.ones(2, device=FAKE) + torch.ones(2)
+
+
+def test_an_encoder_update_trains():
+    options = replace(BRIEF, encoder_steps=1)
+    setup = prepare_training(
+        "own", [data_for("kernel-ridge")], options, FAKE, load_shipped("text", FAKE)
+    )
+    assert setup.initialization.card.training["encoder"]["steps_run"] == 1
