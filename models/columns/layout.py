@@ -16,6 +16,8 @@ class Layout:
     """The columns in order. Those of lists are named by their position: `0`, `1` and so on."""
     takes_lists: bool = True
     takes_objects: bool = True
+    optional: Sequence[str] = ()
+    """An object may leave these out, since they are ignored."""
 
     @classmethod
     def of(cls, row: Row, ordered: bool = False) -> "Layout":
@@ -32,8 +34,8 @@ class Layout:
         """Return the row's cells in the order of the columns, or raise `InputError`."""
         if isinstance(row, list) and self.takes_lists and len(row) == len(self.names):
             return row
-        if isinstance(row, dict) and self.takes_objects and row.keys() == self.keys:
-            return [row[name] for name in self.names]
+        if isinstance(row, dict) and self.takes_objects and row.keys() | self.optional == self.keys:
+            return [row.get(name) for name in self.names]
         shown = ", ".join(self.names[:MAX_SHOWN_NAMES]) + ", …" * (
             len(self.names) > MAX_SHOWN_NAMES
         )

@@ -109,6 +109,7 @@ class TableEncoder(Encoder):
         shared = MAX_DENSE_CATEGORIES if self.dense else MAX_SHARED_CATEGORIES
         limit = min(MAX_CATEGORIES, max(2, shared // len(cells)))
         columns, warnings = fit_columns(cells, self.column_types, limit)
+        layout = replace(layout, optional=[c.name for c in columns if c.type == "ignore"])
         nullable = [
             column.name
             for column in columns

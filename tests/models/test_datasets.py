@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.samples import saved, shape
-from kshot.models.data.reading.dataset import read_dataset
+from kshot.models.data.reading.dataset import ColumnNames, read_dataset
 from kshot.models.errors import InputError
 
 CLEAN = "price,town,label\n1234.5,Zürich,NA\n,Köln,007\n-2.25,Besançon,NA\n"
@@ -75,7 +75,7 @@ def test_json_lines_and_parquet_read_as_the_csv(tmp_path):
     [
         ("x;target\n1.234;1\n", "could be 1.234 or 1234"),
         ("text,label\nhello, you,a\n", "line 2"),
-        ("text,label\nhello,\n", "row 1, column label"),
+        ("text,label\nhello,\n", "column label: every cell is blank"),
         ("x,target\n1,high\n", "row 1, column target"),
         ("x,x,label\n1,2,a\n", "two columns are named x"),
         ("", "no header row"),
@@ -120,3 +120,30 @@ def test_the_usual_miniimagenet_layout_is_read_with_its_splits(tmp_path):
         ["ntrain", "nval", "ntest"],
         ["train", "val", "test"],
     )
+
+
+def test_codes_keep_their_leading_zeros_and_all_their_digits(tmp_path):
+    content = "zip,card,size,label\n02134,12345678901234567891,3,a\n10001,7,4+,b\n"
+    assert read(tmp_path, content.encode()).inputs == [
+        {"zip": "02134", "card": "12345678901234567891", "size": "3"},
+        {"zip": "10001", "card": "7", "size": "4+"},
+    ]
+
+
+@pytest.mark.parametrize(("answer", "blank"), [("label", " "), ("target", ""), ("target", "NA")])
+def test_rows_with_a_blank_answer_are_unlabelled_and_counted(tmp_path, answer, blank):
+    dataset = read(tmp_path, f"x,{answer}\n1,5\n2,{blank}\n3,7\n".encode())
+    assert [example.input["x"] for example in dataset.examples()] == [1, 3]
+    assert (dataset.unlabelled.inputs, dataset.places) == ([{"x": 2}], ["row 1", "row 3"])
+    assert dataset.notes == (f"1 of 3 rows have a blank {answer}, first row 2",)
+
+
+@pytest.mark.parametrize(
+    ("other", "mixed", "kind"),
+    [("price", True, "features"), ("price", False, "text"), ("ticket_id", True, "text")],
+)
+def test_columns_beside_a_text_either_count_or_are_named(tmp_path, other, mixed, kind):
+    (tmp_path / "table.csv").write_text(f"text,{other},label\ntoo late,17,a\nthanks,25,b\n")
+    dataset = read_dataset(tmp_path / "table.csv", ColumnNames(mixed=mixed))
+    assert dataset.kind == kind
+    assert other in dataset.notes[0]

@@ -1,55 +1,30 @@
-"""What a table's cells mean, as spreadsheets write them."""
+"""Undoing the way in which spreadsheets write cells. Column types are left to the service."""
 
 import math
 import re
-import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
+from kshot.models.columns.numbers import (
+    LEADING_ZERO,
+    NUMBER,
+    decimal_marks,
+    is_infinity,
+    is_null,
+    read_number,
+)
 from kshot.models.errors import InputError
-from kshot.models.examples import Cell
+from kshot.models.examples import Cell, Label, check_number
 
-NULLS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
-NULLS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-INFINITIES = {"inf", "infinity", "∞"}
 BOOLEANS = {"true": True, "false": False}
-DECORATION = re.compile(r"^[$€£¥]\s*|(?<=^-)[$€£¥]|\s*[$€£¥%]$|(?<=\d)[\s'’](?=\d{3}\b)")  # noqa: RUF001
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
-GROUPING = {".": ",", ",": "."}
-NUMBER = {
-    mark: re.compile(
-        rf"[-+]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?",
-        re.ASCII,
-    )
-    for mark, group in GROUPING.items()
-}
-
-
-def read_number(text: str, mark: str) -> float | None:
-    """The number in `text` if `mark` is the decimal mark, or `None`."""
-    text = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
-    elif text.endswith("-"):
-        text = "-" + text[:-1]
-    digits = DECORATION.sub("", text)
-    if not NUMBER[mark].fullmatch(digits):
-        return None
-    number = float(digits.replace(GROUPING[mark], "").replace(mark, "."))
-    return number / 100 if text.endswith("%") else number
-
-
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell proves to be decimal: `1,5` does, and `1,500` does not."""
-    marks = set()
-    for text in cells:
-        readable = [mark for mark in NUMBER if read_number(text, mark) is not None]
-        if len(readable) == 1:
-            marks.add(readable[0])
-    return marks
+LONG_INTEGER = re.compile(r"\d{16,}")
+"""A float would lose the last digits of such a code."""
 
 
 def ends_in_total(columns: Iterable[list[str]]) -> bool:
-    """Whether the last row says that it is a total, and holds the sum of a column."""
+    """Say whether the last row calls itself a total, and holds the sum of a column."""
 
     def adds_up(cells: list[str], mark: str) -> bool:
         *parts, last = (read_number(text, mark) or 0 for text in cells)
@@ -60,37 +35,76 @@ def ends_in_total(columns: Iterable[list[str]]) -> bool:
     return says_so and any(adds_up(cells, mark) for cells in columns for mark in NUMBER)
 
 
-def is_free_text(cells: list[Cell]) -> bool:
-    """As categories, sentences that hardly ever repeat would tell nothing."""
-    texts = [cell for cell in cells if isinstance(cell, str)]
-    words = sum(len(text.split()) for text in texts)
-    return len(set(texts)) > max(3, 0.8 * len(cells)) and words > 3 * len(texts)
-
-
 def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:
-    """Numbers, booleans and nulls where the cells spell them, and strings otherwise."""
+    """Return numbers and booleans if the column holds nothing else, and otherwise its text.
+
+    Only the whole file shows which mark is the decimal one, so numbers are read here. A column
+    with codes such as 02134 stays as it was typed.
+    """
+    filled = {text.strip() for text in cells if not is_null(text)}
+    plain = all(
+        text.lower() in BOOLEANS
+        or is_infinity(text)
+        or any(read_number(text, mark) is not None for mark in NUMBER)
+        for text in filled
+    )
+    has_codes = any(LEADING_ZERO.fullmatch(t) or LONG_INTEGER.fullmatch(t) for t in filled)
+    if has_codes or not (filled and plain):
+        return [text.strip() or None for text in cells]
+    return read_numbers(name, cells, table_marks, delimiter)
+
+
+def read_numbers(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:
+    """Return the number, boolean or null that each cell spells. Other cells stay strings."""
     distinct = set(cells)
     marks = decimal_marks(distinct) or table_marks
 
     def read(text: str) -> Cell:
         readings = {mark: read_number(text, mark) for mark in NUMBER}
         numbers = {number for number in readings.values() if number is not None}
-        if len(numbers) < 2:
-            return numbers.pop() if numbers else BOOLEANS.get(text.strip().lower(), text.strip())
-        if len(marks) == 1 or (delimiter == "," and "." in text):
+        if len(numbers) == 1:
+            return numbers.pop()
+        if numbers and (len(marks) == 1 or (delimiter == "," and "." in text)):
             return readings[min(marks) if len(marks) == 1 else "."]
+        if not numbers and not is_infinity(text):
+            return None if is_null(text) else BOOLEANS.get(text.strip().lower(), text.strip())
+        place = f"row {cells.index(text) + 1}, column {name}"
+        if not numbers:
+            raise InputError("infinity can't be used; leave the cell empty", place)
         raise InputError(
             f"{text.strip()} could be {min(numbers):g} or {max(numbers):g}; "
             "save the table without thousands separators, with commas between its columns",
-            f"row {cells.index(text) + 1}, column {name}",
+            place,
         )
 
     values = {text: read(text) for text in sorted(distinct)}
-    # NA is a gap among numbers, but may be a category among words.
-    numeric = any(not isinstance(value, str) for value in values.values())
-    infinite = [text for text in distinct if text.strip().lstrip("+-").lower() in INFINITIES]
-    if numeric and infinite:
-        place = f"row {min(map(cells.index, infinite)) + 1}, column {name}"
-        raise InputError("infinity can't be used; leave the cell empty", place)
-    nulls = NULLS if numeric else {""}
-    return [None if text.strip().lower() in nulls else values[text] for text in cells]
+    return [values[text] for text in cells]
+
+
+def read_labels(cells: list[Any]) -> list[Label | None]:
+    """Return labels as typed, or `None` for a blank. Padding goes, unless it tells two apart."""
+    spellings = defaultdict(set)
+    for cell in cells:
+        spellings[str(cell).strip()].add(str(cell))
+
+    def label(cell: Any) -> Label | None:
+        if cell is None or cell != cell or not (text := str(cell)).strip():
+            return None
+        if type(cell) is int or (isinstance(cell, float) and cell.is_integer()):
+            return int(cell)
+        return text.strip() if len(spellings[text.strip()]) == 1 else text
+
+    return [label(cell) for cell in cells]
+
+
+def read_targets(cells: list[Cell], column: str) -> list[float | None]:
+    """Return the targets, with `None` for a blank."""
+    targets: list[float | None] = []
+    for number, cell in enumerate(cells, 1):
+        place = f"row {number}, column {column}"
+        if isinstance(cell, str) and not is_null(cell) and (cell := read_number(cell, ".")) is None:
+            raise InputError("a target must be a number; for classes, use `label_column`", place)
+        if isinstance(cell, float | int):
+            check_number(cell, place)
+        targets.append(float(cell) if isinstance(cell, float | int) else None)
+    return targets

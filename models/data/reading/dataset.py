@@ -1,10 +1,9 @@
-"""A user's data, from a folder per class or from a table."""
+"""Reading a user's data from a folder for each class, or from a table."""
 
 import hashlib
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import compress
@@ -12,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from kshot.models.artifacts.names import ID
-from kshot.models.data.reading.cells import is_free_text
+from kshot.models.columns.inference import infer_type, listed
+from kshot.models.data.reading.cells import read_labels, read_targets
 from kshot.models.data.reading.tables import Table, read_table
 from kshot.models.errors import InputError
-from kshot.models.examples import Example, Input, Label, check_number, digest_of
+from kshot.models.examples import Example, Input, Label, digest_of
 from kshot.models.modalities import MODALITIES
 from kshot.models.modalities.base import Modality
 
@@ -25,7 +25,7 @@ IGNORED_NAMES = {"__MACOSX", "@eaDir"}
 
 @dataclass(frozen=True)
 class ColumnNames:
-    """Which column of a table holds what."""
+    """These say which column of a table holds what."""
 
     text: str = "text"
     image: str = "image"
@@ -36,28 +36,34 @@ class ColumnNames:
     split: str = "split"
     group: str = ""
     features: Sequence[str] = ()
-    """By default, all other columns."""
+    """By default, these are all columns that have no other role."""
     ignored: Sequence[str] = ()
     answers: bool = True
-    """Off for queries, whose labels and targets may be blank and are not read."""
+    """This is off for queries, whose labels and targets are not read."""
+    mixed: bool = False
+    """Whether a column of texts beside other features makes a table, and not a set of texts."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows of one kind. A list that the data doesn't have is empty."""
+    """Inputs of one kind, with a list for each of their properties, or an empty one."""
 
     name: str
     kind: str
     """The name of the inputs' modality."""
     inputs: list[Input]
     places: list[str]
-    """Where each row came from: a file's path or a row's number."""
+    """Each says where an input came from: a file's path or a row's number."""
     labels: list[Label] = field(default_factory=list)
     targets: list[float] = field(default_factory=list)
     tasks: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
+    unlabelled: "Dataset | None" = None
+    """These are the rows whose label or target is blank."""
+    notes: tuple[str, ...] = ()
+    """These tell the user how the data was read, such as which columns are not used."""
 
     @cached_property
     def digest(self) -> str:
@@ -73,14 +79,18 @@ class Dataset:
             )
 
     def where(self, wanted: Sequence[bool]) -> "Dataset":
-        lists = [each.name for each in fields(self) if each.name not in ("name", "kind")]
+        lists = [each.name for each in fields(self) if isinstance(getattr(self, each.name), list)]
         kept: dict[str, Any] = {name: [*compress(getattr(self, name), wanted)] for name in lists}
         return replace(self, **kept)
 
+    def example_ids(self) -> Sequence[str | None]:
+        """Return the rows' IDs if the service would take them all, and otherwise no IDs."""
+        usable = {id for id in self.ids if re.fullmatch(ID, id)}
+        return self.ids if len(usable) == len(self.inputs) else [None] * len(self.inputs)
+
     def examples(self) -> list[Example]:
         self.require_answers()
-        usable = {id for id in self.ids if re.fullmatch(ID, id)}
-        ids = self.ids if len(usable) == len(self.inputs) else [None] * len(self.inputs)
+        ids = self.example_ids()
         if self.labels:
             rows = zip(self.inputs, self.labels, ids, strict=True)
             return [Example(value, label=label, id=id) for value, label, id in rows]
@@ -110,7 +120,7 @@ def has_suffix(path: Path, modality: Modality) -> bool:
 
 
 def read_folder(root: Path) -> Dataset:
-    """Files under one folder for each class, perhaps inside `train`, `val` and `test`."""
+    """Read the files in a folder for each class, perhaps inside `train`, `val` and `test`."""
     name = root.resolve().name
     if (root / "train.csv").exists() and (root / "images").is_dir():
         return read_listed_images(root)
@@ -136,7 +146,7 @@ def read_folder(root: Path) -> Dataset:
 
 
 def read_listed_images(root: Path) -> Dataset:
-    """miniImageNet's usual layout: `images/`, and a `filename,label` table for each split."""
+    """Read miniImageNet's layout: `images/`, and a `filename,label` table for each split."""
     dataset = Dataset(root.resolve().name, "image", [], [])
     for split in SPLITS:
         if (listing := root / f"{split}.csv").exists():
@@ -169,34 +179,67 @@ def read_rows(path: Path, names: ColumnNames, folder: Path | None = None) -> Dat
         if (names.label == defaults.label) == (names.target == defaults.target) and label != target:
             raise InputError(f"both {label} and {target} could be the answer; remove one")
         label, target = (None, target) if names.label == defaults.label else (label, None)
-    inputs: list[Input]
-    kinds = (kind for kind, name in input_columns.items() if not names.features and column(name))
-    if (kind := next(kinds, "features")) in input_columns:
-        source = str(column(input_columns[kind]))
-        inputs = read_inputs(MODALITIES[kind], table, source, folder or path.parent)
-    else:
-        others = [names.task, names.id, names.split, names.group, *names.ignored]
-        taken = {label, target, *map(column, others)}
-        features = {name: column(name, required=True) for name in names.features} or {
-            name: name for name in table.columns if name not in taken
-        }
-        cells = [table.values(found) for found in features.values() if found]
-        for name, own in zip(features, cells, strict=True):
-            if not names.features and is_free_text(own):
-                raise InputError(
-                    f"the column {name} holds free text; learn from it with `text_column`, "
-                    "or leave it out with `ignore_column`"
-                )
-        inputs = [dict(zip(features, row, strict=True)) for row in zip(*cells, strict=True)]
-    return Dataset(
-        path.name,
-        kind,
-        inputs,
-        [f"row {number + 1}" for number in range(len(inputs))],
-        read_labels(table.columns[label], label) if label and names.answers else [],
-        read_targets(table, target) if target and names.answers else [],
-        *map(strings, (names.task, names.split, names.group, names.id)),
+    others = [names.task, names.id, names.split, names.group, *names.ignored]
+    taken = {label, target, *map(column, others)}
+    features = {name: str(column(name, required=True)) for name in names.features} or {
+        name: name for name in table.columns if name not in taken
+    }
+    sources = {
+        k: own for k, name in input_columns.items() if (own := column(name) or "") in features
+    }
+    kind, notes = (
+        ("features", []) if names.features else choose_kind(table, features, sources, names)
     )
+    inputs: list[Input]
+    if kind == "features":
+        cells = map(table.values, features.values())
+        inputs = [dict(zip(features, row, strict=True)) for row in zip(*cells, strict=True)]
+    else:
+        inputs = read_inputs(MODALITIES[kind], table, sources[kind], folder or path.parent)
+    labels: list[Any] = read_labels(table.columns[label]) if label and names.answers else []
+    targets: list[Any] = []
+    if target and names.answers:
+        targets = read_targets(table.values(target, numeric=True), target)
+    places = [f"row {number + 1}" for number in range(len(inputs))]
+    tasks, splits, groups, ids = map(strings, (names.task, names.split, names.group, names.id))
+    dataset = Dataset(path.name, kind, inputs, places, labels, targets, tasks, splits, groups, ids)
+    return set_aside_blanks(replace(dataset, notes=tuple(notes)), str(label or target))
+
+
+def choose_kind(
+    table: Table, features: Collection[str], sources: Mapping[str, str], names: ColumnNames
+) -> tuple[str, list[str]]:
+    """Return the kind of the inputs, and notes. `sources` has the column of texts or images."""
+    kind, source = next(iter(sources.items()), ("features", None))
+    others = [name for name in features if name != source]
+    if source is None:
+        if len(others) == 1 and infer_type(others[0], table.values(others[0])) == "text":
+            raise InputError(f"the column {others[0]} holds free text; name it with `text_column`")
+        return kind, []
+    if not names.answers or not others:
+        return kind, []
+    if kind == "text" and names.mixed:
+        values = {name: table.values(name) for name in others if name not in sources.values()}
+        useful = [n for n, v in values.items() if len(set(v)) > 1 and infer_type(n, v) != "ignore"]
+        if useful:
+            return "features", [
+                f"{source} counts beside {listed(useful)}; "
+                "to learn from the text alone, name text as the `initialization`"
+            ]
+    return kind, [f"only the column {source} is used, and not {listed(others)}"]
+
+
+def set_aside_blanks(dataset: Dataset, column: str) -> Dataset:
+    """Move the rows whose answer is `None` to `unlabelled`."""
+    blank = [answer is None for answer in dataset.labels or dataset.targets]
+    if not any(blank):
+        return dataset
+    if all(blank):
+        raise InputError("every cell is blank", f"column {column}")
+    unlabelled = replace(dataset.where(blank), labels=[], targets=[])
+    note = f"{sum(blank)} of {len(blank)} rows have a blank {column}, first {unlabelled.places[0]}"
+    labelled = dataset.where([not each for each in blank])
+    return replace(labelled, unlabelled=unlabelled, notes=(*dataset.notes, note))
 
 
 def read_inputs(modality: Modality, table: Table, column: str, folder: Path) -> list[Input]:
@@ -207,31 +250,3 @@ def read_inputs(modality: Modality, table: Table, column: str, folder: Path) -> 
         except InputError as error:
             raise InputError(str(error), f"row {number}, column {column}") from None
     return inputs
-
-
-def read_labels(cells: list[Any], column: str) -> list[Label]:
-    """Labels stay as typed, but for padding that doesn't tell two of them apart."""
-    spellings = defaultdict(set)
-    for number, cell in enumerate(cells, 1):
-        if cell is None or cell != cell or not str(cell).strip():
-            raise InputError("the label is missing", f"row {number}, column {column}")
-        spellings[str(cell).strip()].add(str(cell))
-
-    def label(cell: Any) -> Label:
-        if type(cell) is int or (isinstance(cell, float) and cell.is_integer()):
-            return int(cell)
-        text = str(cell)
-        return text.strip() if len(spellings[text.strip()]) == 1 else text
-
-    return [label(cell) for cell in cells]
-
-
-def read_targets(table: Table, column: str) -> list[float]:
-    targets = []
-    for number, cell in enumerate(table.values(column), 1):
-        place = f"row {number}, column {column}"
-        if cell is None or isinstance(cell, str):
-            raise InputError("a target must be a number; for classes, use `label_column`", place)
-        check_number(cell, place)
-        targets.append(float(cell))
-    return targets

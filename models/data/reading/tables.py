@@ -1,4 +1,4 @@
-"""CSV, JSON Lines and Parquet files as columns."""
+"""Reading CSV, JSON Lines and Parquet files as columns."""
 
 import csv
 import io
@@ -14,16 +14,19 @@ from typing import Any
 
 import charset_normalizer
 
-from kshot.models.data.reading.cells import decimal_marks, ends_in_total, read_column
+from kshot.models.columns.numbers import decimal_marks
+from kshot.models.data.reading.cells import ends_in_total, read_column, read_numbers
 from kshot.models.errors import InputError
 from kshot.models.examples import Cell
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 20
+UNNAMED = "Unnamed: "
+"""A column without a heading is named by its position, as pandas does."""
 
 
 def plain(name: str) -> str:
-    """A column's name, whatever its case and spacing."""
+    """Return a column's name in a form that ignores case and spacing."""
     return "_".join(name.casefold().split())
 
 
@@ -31,7 +34,7 @@ def plain(name: str) -> str:
 class Table:
     columns: dict[str, list[Any]]
     delimiter: str = ""
-    """Set where all cells are still the text that was typed."""
+    """This is set for a CSV file, all of whose cells are still the text that was typed."""
 
     def find(self, name: str) -> str | None:
         matches = [column for column in self.columns if plain(column) == plain(name)]
@@ -41,11 +44,12 @@ class Table:
     def marks(self) -> set[str]:
         return decimal_marks({cell for cells in self.columns.values() for cell in cells})
 
-    def values(self, name: str) -> list[Cell]:
-        """A column as numbers, booleans, strings and nulls."""
+    def values(self, name: str, numeric: bool = False) -> list[Cell]:
+        """Return a column's cells. Those of a `numeric` column are read as numbers one by one."""
         cells = self.columns[name]
         if self.delimiter:
-            return read_column(name, cells, self.marks, self.delimiter)
+            read = read_numbers if numeric else read_column
+            return read(name, cells, self.marks, self.delimiter)
         return [as_cell(cell) for cell in cells]
 
 
@@ -67,7 +71,7 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path, wanted: Collection[str]) -> Table:
-    """`wanted` are names of which the header has at least one."""
+    """Read a table by its suffix. A CSV file's header has at least one of the `wanted` names."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         import pyarrow.parquet
@@ -124,8 +128,9 @@ def read_csv(text: str, wanted: set[str]) -> Table:
     rows = reader(delimiter, strict=True)
     try:
         header = [name.strip() for name in next(islice(rows, -line, None))]
-        columns: dict[str, list[Any]] = {name: [] for name in header if name}
-        if repeated := [name for name, n in Counter(header).items() if name and n > 1]:
+        names = [name or f"{UNNAMED}{index}" for index, name in enumerate(header)]
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        if repeated := [name for name, n in Counter(names).items() if n > 1]:
             raise InputError(f"two columns are named {repeated[0]}")
         for row in rows:
             if not "".join(row).strip() or [cell.strip() for cell in row] == header:
@@ -135,11 +140,11 @@ def read_csv(text: str, wanted: set[str]) -> Table:
                     f"the row has more cells than the header; quote cells that hold {delimiter!r}",
                     f"line {rows.line_num}",
                 )
-            for name, cell in zip(header, row + [""] * len(header), strict=False):
-                if name:
-                    columns[name].append(cell)
+            for name, cell in zip(names, row + [""] * len(header), strict=False):
+                columns[name].append(cell)
     except csv.Error as error:
         raise InputError(f"a quote is out of place ({error})", f"line {rows.line_num}") from None
+    columns = {k: cells for k, cells in columns.items() if k in header or "".join(cells).strip()}
     if ends_in_total(columns.values()):
         columns = {name: cells[:-1] for name, cells in columns.items()}
     return Table(columns, delimiter)
