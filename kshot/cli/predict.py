@@ -49,7 +49,8 @@ def from_file(
             raise KshotError(with_places(str(error), places)) from None
 
     layout = getattr(model.encoder, "layout", None)
-    return ask, layout.names if layout and layout.takes_objects else ()
+    names = layout.names if layout and layout.takes_objects else ()
+    return ask, [name for name in names if name not in layout.optional] if layout else ()
 
 
 def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[str]]:
@@ -70,7 +71,8 @@ def from_service(task: str, top_k: int | None, url: str) -> tuple[Ask, Sequence[
         }
         return list(client.call("POST", f"{path}/predictions", body, places)["predictions"])
 
-    return ask, described["columns"] or ()
+    types = described.get("column_types") or {}
+    return ask, [name for name in described["columns"] or () if types.get(name) != "ignore"]
 
 
 def chunks(inputs: Sequence[Input]) -> Iterator[slice]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from dateutil import parser  # type: ignore[import-untyped]
+from dateutil import parser
 
 from kshot.models.examples import Cell
 
