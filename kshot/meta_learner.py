@@ -79,7 +79,7 @@ class MetaLearner:
         self.device = next(module.parameters(), torch.empty(0)).device
         self.theta = trainable(self.learner.initial(), self.device)
         """The meta-learned weights, by name. The module itself is never changed."""
-        chosen = {"function": loss} if loss else {}
+        chosen: dict[str, Any] = {"function": loss} if loss else {}
         self._labels, self._targets = LabelLoss((), **chosen), TargetLoss(0, 1, **chosen)
 
     def parameters(self) -> Iterator[Tensor]:

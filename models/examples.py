@@ -69,7 +69,7 @@ def each(
 
 @dataclass(frozen=True)
 class Example:
-    """An input with its label or its target."""
+    """An input with its label or its target. An unlabelled example has neither."""
 
     input: Input
     label: Label | None = None
@@ -77,9 +77,16 @@ class Example:
     id: str | None = None
     known_digest: str | None = None
     """If this is set, an input that has already been encoded may be left empty."""
+    suggested: bool = False
+    """Whether it got its answer after it had been unlabelled in its task."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.label is not None or self.target is not None
 
     @property
     def answer(self) -> Answer:
+        """The field that holds the answer of a labelled example."""
         return "target" if self.label is None else "label"
 
     @cached_property

@@ -20,6 +20,7 @@ from kshot.service.http.tracing import Tracing
 from kshot.service.http.waiting import Waiters
 from kshot.service.inference.model_cache import ModelCache
 from kshot.service.inference.prediction import Predictor
+from kshot.service.inference.version_uses import VersionUses
 from kshot.service.routes import (
     examples,
     health,
@@ -28,6 +29,7 @@ from kshot.service.routes import (
     predictions,
     tasks,
     trainings,
+    versions,
 )
 from kshot.service.tasks.editing import TaskService
 
@@ -43,17 +45,17 @@ def create_app(
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         waiters, reader = Waiters(settings.max_wait_seconds), BatchedReader(database)
-        predictor = Predictor(ModelCache(registry))
+        predictor, uses = Predictor(ModelCache(registry)), VersionUses(database)
         dispatcher = create_dispatcher(registry, waiters.wake)
         await run_in_threadpool(dispatcher.start)
         guards = Access(settings, host, reader), Admission(settings)
         task_service = TaskService(registry, dispatcher.notify)
         app.state.service = Service(
-            settings, database, reader, *guards, task_service, predictor, waiters
+            settings, database, reader, *guards, task_service, predictor, uses, waiters
         )
         yield
         predictor.models.stop()
-        for part in (dispatcher, predictor, reader):
+        for part in (dispatcher, predictor, uses, reader):
             await run_in_threadpool(part.stop)
         database.engine.dispose()
 
@@ -66,7 +68,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     problems.install(app)
-    modules = predictions, tasks, examples, initializations, trainings, health, playground
+    modules = predictions, tasks, examples, versions, initializations, trainings, health, playground
     routers = [module.router for module in modules]
     for router in routers:
         app.include_router(router)
@@ -77,7 +79,7 @@ def create_app(
             allow_origins=settings.origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Location", "Retry-After", "X-Request-ID"],
+            expose_headers=["ETag", "Location", "Retry-After", "X-Request-ID"],
         )
     openapi.install(app, routers)
     return app

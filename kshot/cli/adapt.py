@@ -1,6 +1,7 @@
 """`kshot adapt`."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,34 @@ import typer
 
 from kshot.cli import options
 from kshot.models.errors import KshotError
+
+COLUMN_TYPE = typer.Option(
+    help="TYPE is number, category, date, text or ignore. Can be repeated.",
+    rich_help_panel="Columns",
+    metavar="NAME=TYPE",
+)
+PRIORS = typer.Option(
+    help="How common the classes are: observed (the default), equal, or LABEL=SHARE,LABEL=SHARE."
+)
+
+
+def read_column_types(pairs: list[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise typer.BadParameter(
+            "write NAME=TYPE, such as zip=category", param_hint="--column-type"
+        )
+    return {name: type for name, _, type in (pair.rpartition("=") for pair in pairs)}
+
+
+def read_priors(text: str) -> str | dict[str, float]:
+    """A label may hold commas and equals signs, since only a number ends a pair."""
+    if text in ("observed", "equal"):
+        return text
+    *parts, rest = re.split(r"=\s*(\d*\.?\d+(?:e-?\d+)?)\s*(?:,\s*|$)", text)
+    if rest or not parts:
+        reason = "write observed, equal, or shares such as fraud=0.02,ok=0.98"
+        raise typer.BadParameter(reason, param_hint="--priors")
+    return dict(zip(parts[::2], map(float, parts[1::2]), strict=True))
 
 
 def adapt(
@@ -22,12 +51,17 @@ def adapt(
     label_column: options.LabelColumn = "label",
     target_column: options.TargetColumn = "target",
     ignore_column: options.Ignored = None,
+    column_type: Annotated[list[str] | None, COLUMN_TYPE] = None,
+    priors: Annotated[str | None, PRIORS] = None,
 ) -> None:
     """Make a task on a running service. Prints a summary, or the task as JSON when piped."""
     from kshot.cli.client import Client, as_json, with_places
     from kshot.cli.terminal import errors, progress_bar, sanitize
     from kshot.models.data.reading.dataset import ColumnNames, read_dataset
 
+    task_options: dict[str, Any] = {"column_types": read_column_types(column_type or [])}
+    if priors is not None:
+        task_options["priors"] = read_priors(priors)
     names = ColumnNames(
         text_column, image_column, label_column, target_column, ignored=ignore_column or ()
     )
@@ -36,12 +70,14 @@ def adapt(
         as_json(dataset.kind, e.input) | {"label": e.label, "target": e.target, "id": e.id}
         for e in dataset.examples()
     ]
-    body = {"support": support, "initialization": initialization}
+    body = {"support": support, "initialization": initialization, **task_options}
     method, path = ("PUT", f"/tasks/{quote(id, safe='')}") if id else ("POST", "/tasks")
     with progress_bar(f"Adapting to {len(support):,} examples") as progress:
         task = client.settled(client.call(method, path, body, dataset.places), progress)
     if task["status"] == "failed":
         raise KshotError(f"the task {task['id']} failed: {task['error']}")
+    if count := task["unlabeled_count"]:
+        errors.print(f"{count:,} of {len(support):,} examples have no answer, and are unlabelled.")
     for warning in task["warnings"]:
         errors.print(sanitize(f"warning: {with_places(warning, dataset.places)}"))
     if sys.stdout.isatty():

@@ -7,4 +7,4 @@ from kshot.store.examples import StoredExample
 
 def as_example(kind: str, stored: StoredExample) -> Example:
     value = MODALITIES[kind].from_bytes(stored.content)
-    return Example(value, stored.label, stored.target, stored.id, known_digest=stored.digest)
+    return Example(value, stored.label, stored.target, stored.id, stored.digest, stored.suggested)

@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     max_task_bytes: PositiveInt = 512 * MEBIBYTE
     """This bounds the inputs of a task whose encoder stores no embeddings."""
     max_examples: PositiveInt = 10_000
+    max_unlabeled: PositiveInt = 10_000
     max_classes: PositiveInt = 1_000
     max_queries: PositiveInt = 1_000
     max_text_length: PositiveInt = 100_000

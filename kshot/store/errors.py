@@ -17,6 +17,10 @@ class GoneError(StoreError):
     """The version was pruned, erased, or replaced before it was adapted."""
 
 
+class PreconditionError(StoreError):
+    """The task has been edited since the client read it."""
+
+
 class KeyReusedError(StoreError):
     """An idempotency key came again with another request."""
 

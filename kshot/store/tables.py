@@ -70,18 +70,24 @@ tasks = sa.Table(
     required("id", sa.Text),
     initialization_reference(),
     required("version", sa.Integer),  # The newest version, which may not be adapted yet.
-    sa.Column("ready_version", sa.Integer),  # The version that answers.
+    sa.Column("ready_version", sa.Integer),  # The newest version that has been adapted.
+    sa.Column("live_version", sa.Integer),  # If it is set, it answers in place of that one.
+    required("revision", sa.Integer, server_default="1"),  # Every edit increases it.
+    sa.Column("metadata", sa.JSON),
     required("kind", sa.Text),
     required("example_count", sa.Integer),
-    required("summary", sa.JSON),  # The newest support set's labels, descriptions and warnings.
+    required("summary", sa.JSON),  # The newest version's labels, options and warnings.
     required("created_at", sa.Double),
     sa.Column("expires_at", sa.Double, index=True),
     required("removed_in", sa.Integer, server_default="0"),  # The last version to remove examples.
     required("erased_in", sa.Integer, server_default="0"),  # No older version may be stored.
     sa.Column("erase_at", sa.Double),  # When the next remains of a removed example are erased.
+    required("kept_from", sa.Integer, server_default="0"),  # Older versions are to be pruned.
+    sa.Column("prune_at", sa.Double),  # When those that were in use are pruned after all.
     sa.UniqueConstraint("tenant", "id"),
     sa.Index("ix_tasks_listing", "tenant", "pk"),
     sparse_index("tasks", "erase_at"),
+    sparse_index("tasks", "prune_at"),
     sqlite_autoincrement=True,
 )
 
@@ -96,6 +102,7 @@ examples = sa.Table(
     sa.Column("target", sa.Double),
     required("content", sa.LargeBinary),
     required("added_in", sa.Integer, server_default="1"),  # The first version that holds it.
+    required("suggested", sa.Boolean, server_default=sa.false()),  # It was once unlabelled.
     sa.UniqueConstraint("task_pk", "id"),
     sqlite_autoincrement=True,
 )
@@ -119,8 +126,20 @@ versions = sa.Table(
     initialization_reference(),
     required("content", sa.LargeBinary),
     sa.Column("expires_at", sa.Double),  # It is set once the version holds a removed example.
+    sa.Column("created_at", sa.Double),  # This and the next three are null if 0.1.0 stored it.
+    sa.Column("example_count", sa.Integer),
+    sa.Column("quality", sa.JSON),
+    sa.Column("suggestions", sa.JSON),  # The IDs of the examples to label next, the best first.
     sa.UniqueConstraint("task_pk", "number"),
     sqlite_autoincrement=True,
+)
+
+# A row says that a version answered. It has no foreign key, so that writing it locks no version.
+uses = sa.Table(
+    "uses",
+    metadata,
+    required("version_pk", sa.BigInteger, index=True),
+    required("used_at", sa.Double, index=True),
 )
 
 requests = sa.Table(

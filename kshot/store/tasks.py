@@ -40,9 +40,19 @@ def get(connection: sa.Connection, tenant: str, id: str, lock: bool = False) -> 
     return task
 
 
-def page(connection: sa.Connection, tenant: str, before: int | None, limit: int) -> Sequence[Row]:
+def stored_summary(task: Row) -> dict[str, Any]:
+    """Return the task's `summary`, with the options that 0.1.0 implied and did not store."""
+    type = "classification" if task.summary["labels"] else "regression"
+    return {"type": type, "priors": "equal", **task.summary}
+
+
+def page(
+    connection: sa.Connection, tenant: str, before: int | None, limit: int, prefix: str = ""
+) -> Sequence[Row]:
     """Return the tenant's tasks whose `pk` is below `before`, the newest first."""
     query = DESCRIBED.where(tasks.c.tenant == tenant).order_by(tasks.c.pk.desc()).limit(limit)
+    if prefix:  # LIKE would ignore case in SQLite.
+        query = query.where(sa.func.substr(tasks.c.id, 1, len(prefix)) == prefix)
     return connection.execute(query.where(tasks.c.pk < before) if before else query).all()
 
 
@@ -78,9 +88,9 @@ def update(connection: sa.Connection, pk: int, values: dict[str, Any]) -> None:
     connection.execute(tasks.update().where(tasks.c.pk == pk), values)
 
 
-def delete(connection: sa.Connection, tenant: str, id: str) -> None:
+def delete(connection: sa.Connection, pk: int) -> None:
     """Delete the task with its job, examples, embeddings and versions."""
-    connection.execute(tasks.delete().filter_by(pk=get(connection, tenant, id, lock=True).pk))
+    connection.execute(tasks.delete().filter_by(pk=pk))
 
 
 def replayed(connection: sa.Connection, tenant: str, key: str, digest: str) -> Row | None:

@@ -2,19 +2,25 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
+from kshot.store import pruning
 from kshot.store.database import Row
 from kshot.store.erasure import RETENTION_SECONDS
-from kshot.store.errors import GoneError, NotFoundError
-from kshot.store.tables import jobs, tasks, versions
+from kshot.store.errors import ConflictError, GoneError, NotFoundError
+from kshot.store.tables import initializations, jobs, tasks, versions
+from kshot.store.tasks import REFERENCE, lock_row
 
 MAX_PARAMETERS = 5000
 INSERT = versions.insert()
-WANTED = sa.func.coalesce(sa.bindparam("number", type_=sa.Integer), tasks.c.ready_version)
+WANTED = sa.func.coalesce(
+    sa.bindparam("number", type_=sa.Integer), tasks.c.live_version, tasks.c.ready_version
+)
 SERVING = (
     sa.select(jobs.c.status, tasks.c.version, versions.c.pk, versions.c.number)
+    .add_columns(versions.c.task_pk, tasks.c.ready_version, tasks.c.live_version)
     .add_columns(sa.func.length(versions.c.content).label("size"))
     .join_from(tasks, jobs)
     .outerjoin(versions, sa.and_(versions.c.task_pk == tasks.c.pk, versions.c.number == WANTED))
@@ -22,6 +28,12 @@ SERVING = (
 )
 WEIGHTS = sa.select(versions.c.pk, versions.c.initialization_pk, versions.c.content).where(
     versions.c.pk.in_(sa.bindparam("pks", expanding=True))
+)
+DESCRIBED = (
+    sa.select(versions.c.pk, versions.c.number.label("version"), REFERENCE, versions.c.quality)
+    .add_columns(versions.c.created_at, versions.c.expires_at, versions.c.example_count)
+    .join_from(versions, initializations)
+    .order_by(versions.c.pk.desc())
 )
 IS_WANTED = sa.and_(
     tasks.c.pk == sa.bindparam("task"),
@@ -44,6 +56,47 @@ def serving(connection: sa.Connection, tenant: str, id: str, number: int | None)
     return row
 
 
+def hold(connection: sa.Connection, version: Row) -> None:
+    """Keep a version from `serving` from being pruned for a while, unless it just has been."""
+    lock_row(connection, version.task_pk)
+    if not existing(connection, [version.pk]):
+        raise GoneError(f"version: {version.number} is no longer kept")
+    pruning.record_uses(connection, [version.pk])
+
+
+def pin(connection: sa.Connection, task: Row, number: int | None) -> None:
+    """Prepare for the locked task's `live_version` to become `number`.
+
+    The version that was pinned may be overdue for pruning or erasure. Requests may still be using
+    it, so both wait a little longer.
+    """
+    try:
+        if number and serving(connection, task.tenant, task.id, number).pk is None:
+            raise ConflictError(f"live_version: {number} is {task.status}, so it can't be pinned")
+    except (NotFoundError, GoneError) as error:
+        raise type(error)(f"live_{error}") from None
+    if not task.live_version:
+        return
+    soon = time.time() + pruning.SPARED_SECONDS
+    released = sa.and_(versions.c.task_pk == task.pk, versions.c.number == task.live_version)
+    state = {"prune_at": task.prune_at or soon}
+    if expires_at := connection.scalar(sa.select(versions.c.expires_at).where(released)):
+        expires_at = max(expires_at, soon)
+        connection.execute(versions.update().where(released), {"expires_at": expires_at})
+        state["erase_at"] = min(task.erase_at or expires_at, expires_at)
+    connection.execute(tasks.update().filter_by(pk=task.pk), state)
+
+
+def page(connection: sa.Connection, task_pk: int, before: int, limit: int) -> Sequence[Row]:
+    """Describe the task's versions whose `pk` is below `before`, the newest first."""
+    query = DESCRIBED.where(versions.c.task_pk == task_pk).limit(limit)
+    return connection.execute(query.where(versions.c.pk < before) if before else query).all()
+
+
+def suggestions(connection: sa.Connection, pk: int) -> list[str]:
+    return connection.scalar(sa.select(versions.c.suggestions).filter_by(pk=pk)) or []
+
+
 def existing(connection: sa.Connection, pks: Sequence[int]) -> set[int]:
     found: set[int] = set()
     for start in range(0, len(pks), MAX_PARAMETERS):
@@ -63,8 +116,10 @@ def is_superseded_but_wanted(connection: sa.Connection, task: Row) -> bool:
     return bool(connection.scalar(query, {"task": task.pk, "adapted": task.version}))
 
 
-def add(connection: sa.Connection, task: Row, content: bytes, kept: int) -> bool:
-    """Store `task.version` as the one that answers, and prune all but the `kept` newest.
+def add(connection: sa.Connection, task: Row, content: bytes, kept: int, **report: Any) -> bool:
+    """Store `task.version` as the newest ready one, and prune all but the `kept` newest.
+
+    The `report` holds its `quality` and `suggestions`.
 
     A version is stored even if the task has been edited since, so that steady edits can't keep
     it from ever answering. Return False, and store nothing, if the task has been deleted, if it
@@ -75,9 +130,8 @@ def add(connection: sa.Connection, task: Row, content: bytes, kept: int) -> bool
         return False
     row = {"task_pk": task.pk, "number": task.version, "initialization_pk": task.initialization_pk}
     expires_at = time.time() + RETENTION_SECONDS if task.version < removed_in else None
+    row |= {"created_at": time.time(), "example_count": task.example_count, **report}
     connection.execute(INSERT, row | {"content": content, "expires_at": expires_at})
     if task.version > kept:
-        own = versions.c.task_pk == task.pk
-        newest = sa.select(versions.c.pk).where(own).order_by(versions.c.number.desc()).limit(kept)
-        connection.execute(versions.delete().where(own, versions.c.pk.not_in(newest)))
+        pruning.keep_newest(connection, task.pk, kept)
     return True

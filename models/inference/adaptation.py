@@ -1,6 +1,6 @@
 """From support sets as users give them to adapted models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -11,12 +11,13 @@ from kshot.models.artifacts.initialization import Initialization
 from kshot.models.encoders.base import Encoder
 from kshot.models.episodes import Support, pad, upcast
 from kshot.models.errors import InputError
-from kshot.models.examples import Example, Input, Json, check_number, digest_of, each
+from kshot.models.examples import Example, Input, Json, digest_of, each
 from kshot.models.inference.adapted_model import AdaptedModel
 from kshot.models.learners.base import Diagnostics
 from kshot.models.learners.state import flatten
 from kshot.models.progress import Progress, silent
-from kshot.models.task_types import task_type_for
+from kshot.models.task_options import TaskOptions
+from kshot.models.task_types import TASK_TYPES, task_type_for
 from kshot.models.task_types.base import TaskType
 
 MAX_CHUNK_COST = 2048
@@ -26,33 +27,40 @@ MAX_CHUNK_COST = 2048
 @dataclass(frozen=True)
 class Task:
     examples: Sequence[Example]
-    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """Some of them may be unlabelled."""
+    options: TaskOptions = field(default_factory=TaskOptions)
     embeddings: dict[str, Tensor] = field(default_factory=dict)
     """Embeddings by their input's digest. Adapting adds missing ones, and drops unused ones."""
 
 
-def check_examples(
-    initialization: Initialization, examples: Sequence[Example], like: Example, first: int = 0
+def check_options(
+    initialization: Initialization, options: TaskOptions, inputs: Sequence[Input] = ()
 ) -> None:
-    """Raise the `InputError` that adapting would if these examples joined `like` in a task.
+    """Raise the `InputError` that adapting with these options would.
 
-    Errors count their places from `first`.
+    If the labelled `inputs` are given, it also checks that their cells suit the column types.
     """
-    card, modality = initialization.card, initialization.modality
-    each(modality.check_type, [like.input], "support")
-    encoder = initialization.encoder.like(like.input)
+    card, encoder = initialization.card, initialization.encoder.with_types(options.column_types)
+    if options.type and (answer := TASK_TYPES[options.type].answer) not in card.answers:
+        reason = f"{card.name} takes examples with a {card.answers[0]}, not with a {answer}"
+        raise InputError(reason, "support[0]" if inputs else "initialization")
+    if options.descriptions and not encoder.label_texts(["name"], {}):
+        raise InputError(f"{card.name} does not read the names of labels", "descriptions")
+    if options.column_types and inputs:
+        encoder.fit(inputs)
 
-    def check(example: Example) -> None:
-        modality.check_type(example.input)
-        if example.answer not in card.answers:
-            raise InputError(f"{card.name} takes examples with a {card.answers[0]}")
-        if example.answer != like.answer:
-            raise InputError(f"the task's other examples have a {like.answer}, so this needs one")
-        if example.target is not None:
-            check_number(example.target, "target")
-        encoder.check(example.input)
 
-    each(check, examples, "support", first)
+def input_checker(initialization: Initialization, like: Input) -> Callable[[Input], None]:
+    """Return a function that raises `InputError` for an input that can't join `like` in a task."""
+    modality = initialization.modality
+    each(modality.check_type, [like], "support")
+    encoder = initialization.encoder.like(like)
+
+    def check(value: Input) -> None:
+        modality.check_type(value)
+        encoder.check(value)
+
+    return check
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,9 @@ class PreparedTask:
 
     task: Task
     examples: list[Example]
+    """These are the labelled ones."""
+    unlabeled: list[Example]
+    """Each of these has an input that no other example has."""
     task_type: TaskType
     encoder: Encoder
     names: list[str]
@@ -71,17 +82,23 @@ class PreparedTask:
         def content(example: Example) -> tuple[str, str, float]:
             return example.digest, str(example.label), example.target or 0
 
-        examples = sorted(task.examples, key=content)
+        options, ordered = task.options, sorted(task.examples, key=content)
+        examples = [example for example in ordered if example.is_labelled]
         if not initialization.modality.repeats_count:
             examples = [next(repeats) for _, repeats in groupby(examples, content)]
-        task_type = task_type_for(examples[0].answer).fit(examples, initialization.card)
-        encoder = initialization.encoder.fit([example.input for example in examples])
-        names = encoder.label_texts(task_type.classes, task.descriptions)
-        return cls(task, examples, task_type, encoder, names)
+        known = {example.digest for example in examples}
+        unlabeled = {e.digest: e for e in ordered if e.digest not in known}
+        kind = TASK_TYPES[options.type] if options.type else task_type_for(examples[0].answer)
+        task_type = kind.fit(examples, initialization.card, options)
+        encoder = initialization.encoder.with_types(options.column_types)
+        encoder = encoder.fit([example.input for example in examples])
+        names = encoder.label_texts(task_type.classes, options.descriptions)
+        return cls(task, examples, list(unlabeled.values()), task_type, encoder, names)
 
     def missing(self) -> dict[str, Input]:
         """Return the inputs that have no embedding yet, and drop embeddings that have no input."""
-        inputs = {example.digest: example.input for example in self.examples}
+        encoded = self.examples + (self.unlabeled if self.encoder.pretrained else [])
+        inputs = {example.digest: example.input for example in encoded}
         inputs |= {digest_of(name): name for name in self.names if name}
         for key in self.task.embeddings.keys() - inputs.keys():
             del self.task.embeddings[key]

@@ -70,14 +70,14 @@ class AdaptedModel:
         tensors = nested("theta", self.initialization.theta) | nested("phi", flatten(self.phi))
         return pack(tensors, {"task": self._task(), "card": self.initialization.card.to_json()})
 
-    def prepare(self, inputs: Sequence[Input], first: int = 0) -> list[Any]:
-        """Decode and check the inputs. Errors count their places from `first`."""
+    def prepare(self, inputs: Sequence[Input], first: int = 0, place: str = "inputs") -> list[Any]:
+        """Decode and check the inputs. Errors count their places in `place` from `first`."""
 
         def prepare_one(value: Input) -> Any:
             self.initialization.modality.check_type(value)
             return self.encoder.prepare(value)
 
-        return each(prepare_one, inputs, "inputs", first)
+        return each(prepare_one, inputs, place, first)
 
     def predict(self, inputs: Sequence[Input], top_k: int | None = None) -> list[Json]:
         x = self.encoder.encode(self.prepare(inputs), self.initialization.device)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 from torch import Tensor
 
 from kshot.models.examples import Answer, Example, Json, Label
+from kshot.models.task_options import DEFAULT_OPTIONS, TaskOptions
 
 if TYPE_CHECKING:
     from kshot.models.artifacts.card import Card
@@ -52,7 +53,12 @@ class TaskType(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, examples: Sequence[Example], card: "Card | None" = None) -> Self:
+    def fit(
+        cls,
+        examples: Sequence[Example],
+        card: "Card | None" = None,
+        options: TaskOptions = DEFAULT_OPTIONS,
+    ) -> Self:
         """Return the encoding for these examples. The card may fix it for all of its tasks."""
 
     def to_json(self) -> Json:

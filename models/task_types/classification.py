@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.examples import Example, Json, Label, sorted_labels
+from kshot.models.task_options import DEFAULT_OPTIONS, TaskOptions, class_shares
 from kshot.models.task_types.base import (
     MAX_LISTED,
     UNKNOWN_THRESHOLD,
@@ -37,7 +38,11 @@ def wilson_interval(share: float, count: float) -> list[float]:
 
 @dataclass(frozen=True)
 class Classification(TaskType):
+    """Learners give class-balanced logits, to which this adds the log of each class's prior."""
+
     labels: Sequence[Label] = ()
+    log_priors: Sequence[float] = ()
+    """This is empty if all classes are equally likely."""
 
     name = "classification"
     answer = "label"
@@ -49,8 +54,23 @@ class Classification(TaskType):
         return self.labels
 
     @classmethod
-    def fit(cls, examples: Sequence[Example], card: "Card | None" = None) -> Self:
-        return cls(sorted_labels(e.label for e in examples if e.label is not None))
+    def fit(
+        cls,
+        examples: Sequence[Example],
+        card: "Card | None" = None,
+        options: TaskOptions = DEFAULT_OPTIONS,
+    ) -> Self:
+        counts = Counter(e.label for e in examples if e.label is not None)
+        labels = sorted_labels([*counts, *options.classes])
+        shares = class_shares(options.priors, {label: counts[label] for label in labels}).values()
+        return cls(labels, [*map(math.log, shares)] if len(set(shares)) > 1 else ())
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Return the posterior [q, N] from a learner's logits, which may have spare columns."""
+        logits = logits[:, : len(self.labels)]
+        if self.log_priors:
+            logits = logits + logits.new_tensor(self.log_priors)
+        return logits.softmax(1)
 
     def encode(self, examples: Sequence[Example]) -> Tensor:
         numbers: dict[Label | None, int] = {label: n for n, label in enumerate(self.labels)}
@@ -77,7 +97,7 @@ class Classification(TaskType):
         """A class's only example can't be left out, so it is not scored."""
         y, labels = self.encode(examples), self.labels
         sizes, truth = y.sum(0), y.argmax(1)
-        confidence, guess = loo_outputs[:, : len(labels)].softmax(1).max(1)
+        confidence, guess = self.probabilities(loo_outputs).max(1)
         scored = sizes[truth] > 1
         recalls = ((guess == truth).to(y) @ y / sizes).tolist()
         classes = [
@@ -106,7 +126,7 @@ class Classification(TaskType):
     def reply(
         self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
     ) -> list[Json]:
-        probabilities = output.values[:, : len(self.labels)].softmax(1)
+        probabilities = self.probabilities(output.values)
         ranked, order = (
             part[:, :top_k].tolist() for part in probabilities.sort(descending=True, stable=True)
         )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kshot.models.examples import Example, Json
+from kshot.models.task_options import DEFAULT_OPTIONS, TaskOptions
 from kshot.models.task_types.base import (
     MAX_LISTED,
     UNKNOWN_THRESHOLD,
@@ -49,7 +50,12 @@ class Regression(TaskType):
     metric = "mean squared error"
 
     @classmethod
-    def fit(cls, examples: Sequence[Example], card: "Card | None" = None) -> Self:
+    def fit(
+        cls,
+        examples: Sequence[Example],
+        card: "Card | None" = None,
+        options: TaskOptions = DEFAULT_OPTIONS,
+    ) -> Self:
         if card and card.target_scale:
             return cls(**card.target_scale)
         targets = np.sort(targets_of(examples).numpy())

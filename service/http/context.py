@@ -12,6 +12,8 @@ from kshot.service.http.admission import Admission, Ticket
 from kshot.service.http.reader import BatchedReader
 from kshot.service.http.waiting import Waiters
 from kshot.service.inference.prediction import Predictor
+from kshot.service.inference.version_uses import VersionUses
+from kshot.service.schemas.values import MAX_COUNT
 from kshot.service.tasks.editing import TaskService
 from kshot.store.database import Database
 
@@ -25,6 +27,7 @@ class Service:
     admission: Admission
     task_service: TaskService
     predictor: Predictor
+    uses: VersionUses
     waiters: Waiters
 
 
@@ -56,4 +59,8 @@ Erase = Annotated[
 PathId = Annotated[str, Path(pattern=ID)]
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+IfMatch = Annotated[
+    str | None, Header(description="Edit the task only if this is still its `ETag`; else 412.")
+]
+Version = Annotated[int | None, Query(ge=1, le=MAX_COUNT, description="By default the live one.")]
 IdempotencyKey = Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")]

@@ -1,10 +1,12 @@
 """Parsing a multipart form into the document that a JSON body would have given."""
 
 import math
+from contextlib import suppress
 from io import BytesIO
 from pathlib import PurePath
 from typing import Any, cast
 
+from pydantic_core import from_json
 from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
@@ -16,8 +18,10 @@ from kshot.service.cancellation import check_cancelled
 from kshot.service.http.limits import MAX_FIELDS, MAX_ITEM_BYTES, at_most, check_length
 
 MEDIA_TYPE = "multipart/form-data"
-NUMBER_FIELDS = ("top_k", "version", "unknown_threshold", "ttl_seconds")
-MAX_NUMBER_LENGTH = 20
+TEXT_FIELDS = ("initialization",)
+"""Any other field that is not a file is read as JSON, if it is JSON."""
+LABELLED = ("support", "examples")
+"""In these lists, the name of a file's field is its label."""
 PARSE_BYTES = 2**16
 CONFIG = {"MAX_MEMORY_FILE_SIZE": math.inf, "MAX_FIELDS": MAX_FIELDS, "MAX_FIELD_SIZE": 2**16}
 
@@ -33,7 +37,7 @@ def decode(raw: bytes | None) -> str:
 def kind_of_file(file: File, files_field: str) -> str:
     """A query's field may name its modality. Else the suffix decides, and else the first."""
     kinds = [kind for kind, modality in MODALITIES.items() if modality.binary]
-    if files_field != "support" and (name := decode(file.field_name)) in kinds:
+    if files_field not in LABELLED and (name := decode(file.field_name)) in kinds:
         return name
     suffix = PurePath(decode(file.file_name)).suffix.lower()
     return next((kind for kind in kinds if suffix in MODALITIES[kind].suffixes), kinds[0])
@@ -42,26 +46,28 @@ def kind_of_file(file: File, files_field: str) -> str:
 def parse(
     content: bytearray, content_type: str, files_field: str, settings: Settings
 ) -> dict[str, Any]:
-    """Each file becomes an item of `files_field`. In a support set, its name is its label."""
-    items: list[dict[str, Any]] = []
+    """Each file becomes an item of `files_field`, or of `unlabeled` if its field is named so."""
+    lists: dict[str, list[dict[str, Any]]] = {files_field: []}
     document: dict[str, Any] = {}
     ended: list[bool] = []
 
     def on_file(file: File) -> None:
-        check_length(files_field, len(items) + 1, settings)
-        at_most(file.size, MAX_ITEM_BYTES, "bytes", f"{files_field}[{len(items)}]")
-        label = {"label": decode(file.field_name)} if files_field == "support" else {}
+        name = decode(file.field_name)
+        field = name if (files_field, name) == ("support", "unlabeled") else files_field
+        items = lists.setdefault(field, [])
+        check_length(field, len(items) + 1, settings)
+        at_most(file.size, MAX_ITEM_BYTES, "bytes", f"{field}[{len(items)}]")
+        label = {"label": name} if field in LABELLED else {}
         items.append(
             {kind_of_file(file, files_field): cast(BytesIO, file.file_object).getvalue(), **label}
         )
 
     def on_field(field: Field) -> None:
-        name, value = decode(field.field_name), decode(field.value)
-        is_number = len(value) < MAX_NUMBER_LENGTH and value.replace(".", "", 1).isdecimal()
-        if name in NUMBER_FIELDS and is_number:
-            document[name] = float(value) if "." in value else int(value)
-        else:
-            document[name] = value
+        name = decode(field.field_name)
+        document[name] = decode(field.value)
+        if name not in TEXT_FIELDS:
+            with suppress(ValueError):
+                document[name] = from_json(document[name])
 
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     try:
@@ -75,4 +81,4 @@ def parse(
         ended.clear()
     if not ended:
         raise InputError("the body is not a whole multipart form, or its fields are too large")
-    return document | {files_field: items}
+    return document | lists

@@ -90,7 +90,7 @@ class Outline:
 def scan(content: bytearray, settings: Settings) -> Outline:
     """Outline a body without building any of its values. Refuse it if it has too many."""
     outline, depth = Outline(), 0
-    items = max(settings.max_examples, settings.max_queries)
+    items = max(settings.max_examples + settings.max_unlabeled, settings.max_queries)
     max_others = MAX_OTHER_VALUES + OTHER_VALUES_PER_ITEM * items
     for positions, kinds in punctuation(content):
         check_cancelled()

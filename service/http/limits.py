@@ -4,11 +4,12 @@ from kshot.models.errors import InputError
 from kshot.models.modalities import MODALITIES
 from kshot.runtime.settings import MEBIBYTE, Settings
 
+INPUT_LISTS = ("support", "unlabeled", "upsert", "examples", "inputs")
 MAX_FIELDS = 100
 MAX_ITEM_BYTES = 64 * MEBIBYTE
 """This bounds one example or query as it is sent."""
 MAX_SUMMARY_BYTES = 4 * MEBIBYTE
-"""This bounds a task's labels, descriptions and column names, which every read of it returns."""
+"""This bounds a task's labels, column names and options, which every read of it returns."""
 MAX_SLOW_EXAMPLES = 2000
 MAX_SLOW_COST = 40_000
 """The deep learner keeps hidden states for all tokens. This is about 2.5 million characters."""
@@ -21,11 +22,17 @@ def at_most(count: int, limit: int, things: str, place: str) -> None:
 
 def check_length(field: str, length: int, settings: Settings) -> None:
     """Refuse a top-level field of a body that has too many items."""
-    if field == "support":
+    if field in ("support", "examples"):
         at_most(length, settings.max_examples, "examples", field)
+    elif field == "unlabeled":
+        at_most(length, settings.max_unlabeled, "unlabelled examples", field)
+    elif field in ("upsert", "remove"):
+        at_most(length, settings.max_examples + settings.max_unlabeled, "examples", field)
+    elif field == "column_types":
+        at_most(length, settings.max_features, "columns", field)
     elif field == "inputs":
         at_most(length, settings.max_queries, "queries", field)
-    elif field in ("descriptions", "labels"):
+    elif field in ("classes", "descriptions", "labels", "priors", "remove_labels"):
         at_most(length, settings.max_classes, "labels", field)
 
 
@@ -37,7 +44,7 @@ def check_counts(document: object, settings: Settings) -> None:
     for field, items in document.items():
         if isinstance(items, list | dict):
             check_length(field, len(items), settings)
-        if field in ("support", "inputs") and isinstance(items, list):
+        if field in INPUT_LISTS and isinstance(items, list):
             for index, item in enumerate(items):
                 if isinstance(item, dict):
                     check_item(item, f"{field}[{index}]", settings)

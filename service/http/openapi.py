@@ -13,15 +13,20 @@ from kshot.service.schemas.base import Body
 FILE = {"type": "string", "format": "binary"}
 
 
+def form_field(field: dict[str, Any]) -> dict[str, Any]:
+    """Return the schema of a field in a form, where a list or an object is a string of JSON."""
+    first, *others = [each for each in field.get("anyOf", [field]) if each.get("type") != "null"]
+    is_scalar = not others and first.get("type") in ("string", "number", "integer")
+    return first if is_scalar else {"type": "string", "description": "The value as JSON."}
+
+
 def form_schema(body: type[Body]) -> dict[str, Any]:
     """Return the schema of the multipart form that can stand for this JSON body."""
     fields = body.model_json_schema()["properties"]
     scalars = {
-        name: next(iter(field.get("anyOf", [field])))
-        for name, field in fields.items()
-        if field.get("type") not in ("array", "object")
+        name: form_field(field) for name, field in fields.items() if field.get("type") != "array"
     }
-    if body.files_field == "support":
+    if body.files_field in form_body.LABELLED:
         description = "Each file is an example. Its field's name is its label, and may repeat."
         files: dict[str, Any] = {"properties": scalars, "additionalProperties": FILE}
     else:

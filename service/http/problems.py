@@ -13,7 +13,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from kshot.models.errors import InputError, KshotError
-from kshot.store.errors import BusyError, ConflictError, GoneError, KeyReusedError, NotFoundError
+from kshot.store.errors import (
+    BusyError,
+    ConflictError,
+    GoneError,
+    KeyReusedError,
+    NotFoundError,
+    PreconditionError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 MAX_CAUSES = 3
@@ -22,6 +29,7 @@ STATUSES: dict[type[Exception], int] = {
     NotFoundError: 404,
     ConflictError: 409,
     GoneError: 410,
+    PreconditionError: 412,
     InputError: 422,
     KeyReusedError: 422,
     BusyError: 429,

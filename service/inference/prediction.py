@@ -9,14 +9,14 @@ from pydantic_core import to_json
 from kshot.models.errors import InputError
 from kshot.models.examples import Label
 from kshot.models.inference.adapted_model import AdaptedModel, outputs_of
+from kshot.models.task_types.base import UNKNOWN_THRESHOLD, Output
 from kshot.runtime.process import sharing_the_gil
 from kshot.service import metrics
 from kshot.service.batching import Batcher
 from kshot.service.cancellation import CancellableList
 from kshot.service.http.admission import Ticket
 from kshot.service.inference.model_cache import ModelCache
-from kshot.service.schemas.examples import check_kind
-from kshot.service.schemas.predictions import QueriesBody
+from kshot.service.schemas.examples import ExampleBody, InputBody, check_kind
 from kshot.store.database import Row
 
 BATCH_COST = 128
@@ -33,25 +33,33 @@ LINGER_SECONDS = 0.002
 """Under load, a batch that starts early is small, and competes with the requests being read."""
 
 
+class ReplyOptions(NamedTuple):
+    top_k: int | None = None
+    threshold: float = UNKNOWN_THRESHOLD
+
+
 class Queries(NamedTuple):
     model: AdaptedModel
     prepared: list[Any]
-    top_k: int | None
-    threshold: float
+    ids: list[Label | None]
+    options: ReplyOptions
+
+    def reply(self, output: Output) -> bytes:
+        """Return the predictions' JSON objects, joined by commas."""
+        answers = self.model.answer(output, self.options.top_k, self.options.threshold)
+        pairs = zip(self.ids, answers, strict=True)
+        return to_json([each if id is None else {"id": id, **each} for id, each in pairs])[1:-1]
 
 
 def answer_together(group: list[Queries]) -> list[bytes | Exception]:
-    """Answer requests that share an encoder. Each gets its JSON objects, joined by commas."""
+    """Answer requests that share an encoder."""
     models = [queries.model for queries in group]
     prepared = [item for queries in group for item in queries.prepared]
     metrics.PREDICTION_BATCH.observe(len(prepared))
     try:
         x = models[0].encoder.encode(prepared, models[0].initialization.device)
         outputs = outputs_of(models, x, [len(queries.prepared) for queries in group])
-        return [
-            to_json(model.answer(output, top_k, threshold))[1:-1]
-            for (model, _, top_k, threshold), output in zip(group, outputs, strict=True)
-        ]
+        return list(map(Queries.reply, group, outputs))
     except Exception as error:
         if len(group) == 1:
             return [error]
@@ -79,17 +87,25 @@ class Predictor:
         self._interactive.stop()
         self._bulk.stop()
 
-    async def predict(self, ticket: Ticket, version: Row, body: QueriesBody) -> list[bytes]:
+    async def predict(
+        self,
+        ticket: Ticket,
+        version: Row,
+        items: Sequence[InputBody | ExampleBody],
+        options: ReplyOptions,
+        place: str = "inputs",
+    ) -> list[bytes]:
         """Return the predictions as runs of JSON objects.
 
         A large request goes through the encoder in chunks, between which others get their turn.
+        Errors name the items as being in the list `place`.
         """
         model = await self.models.get(version, ticket)
-        check_kind(body.inputs, model.encoder.kind, "the task", "inputs")
-        inputs, labels = [query.input for query in body.inputs], model.task_type.classes
+        check_kind(items, model.encoder.kind, "the task", place)
+        inputs, labels = [query.input for query in items], model.task_type.classes
         encoder = model.encoder
         sizes = [encoder.size(value) for value in inputs]
-        scores = min(body.top_k or len(labels), len(labels))
+        scores = min(options.top_k or len(labels), len(labels))
         self._reserve_reply(ticket, labels, len(inputs), scores)
         answer_cost = scores / SCORES_PER_COST + version.size / MODEL_BYTES_PER_COST
         encoding_cost = sum(map(encoder.cost, sizes))
@@ -98,12 +114,12 @@ class Predictor:
         answers = []
         for part in encoder.chunks(sizes, BATCH_COST * encoding_cost / cost):
             if sum(sizes[part]) <= MAX_INLINE_SIZE and not model.initialization.modality.binary:
-                prepared = model.prepare(inputs[part], part.start)
+                prepared = model.prepare(inputs[part], part.start, place)
             else:
                 chunk = CancellableList(inputs[part])
-                prepared = await ticket.run(model.prepare, chunk, part.start)
+                prepared = await ticket.run(model.prepare, chunk, part.start, place)
             weight = sum(encoder.cost(size) + answer_cost for size in sizes[part])
-            queries = Queries(model, prepared, body.top_k, body.unknown_threshold)
+            queries = Queries(model, prepared, [query.id for query in items[part]], options)
             answers.append(await batcher.submit(queries, ticket.account, weight))
         return answers
 

@@ -1,15 +1,12 @@
 """The bodies of a prediction request and its reply."""
 
-from typing import Annotated
-
 from pydantic import BaseModel, Field
 
 from kshot.models.examples import Label
 from kshot.models.task_types.base import UNKNOWN_THRESHOLD
 from kshot.service.schemas.base import Body, with_examples
 from kshot.service.schemas.examples import InputBody
-
-Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
+from kshot.service.schemas.values import Count
 
 
 class QueriesBody(Body):
@@ -18,7 +15,7 @@ class QueriesBody(Body):
 
     inputs: list[InputBody] = Field(min_length=1, fail_fast=True)
     top_k: Count | None = Field(default=None, description="How many scores; by default all.")
-    version: Count | None = Field(default=None, description="By default the newest ready one.")
+    version: Count | None = Field(default=None, description="By default the live one.")
     unknown_threshold: float = Field(default=UNKNOWN_THRESHOLD, ge=0, le=1)
 
 
@@ -27,15 +24,19 @@ class LabelScore(BaseModel):
     probability: float
 
 
-class LabelPrediction(BaseModel):
-    label: Label
-    confidence: float
+class Prediction(BaseModel):
+    id: str | int | None = Field(default=None, description="Present if the input had one.")
     unknown: bool
     novelty: float | None
+
+
+class LabelPrediction(Prediction):
+    label: Label
+    confidence: float
     scores: list[LabelScore]
 
 
-class TargetPrediction(BaseModel):
+class TargetPrediction(Prediction):
     value: float
     stddev: float | None
     unknown: bool
@@ -45,4 +46,7 @@ class TargetPrediction(BaseModel):
 class PredictionsReply(BaseModel):
     task_id: str
     version: int
+    warnings: list[str] = Field(
+        default=[], description="Present if an older version answers because the newest failed."
+    )
     predictions: list[LabelPrediction] | list[TargetPrediction]

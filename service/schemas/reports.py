@@ -46,6 +46,11 @@ class Suspect(Record, total=False):
     confidence: float | None
 
 
+class ColumnImportance(Record, total=False):
+    name: str
+    importance: float | None
+
+
 class Quality(Record, total=False):
     """Quality is estimated by answering each example without it."""
 
@@ -53,6 +58,10 @@ class Quality(Record, total=False):
     rmse: float | None
     interval: list[float | None] | None
     """The 95% interval of `accuracy` or `rmse`."""
+    baseline: float | None
+    """The `accuracy` of always answering the commonest class, or the `rmse` of the mean."""
+    columns: list[ColumnImportance]
+    """The columns of a table that mattered, the most important first."""
     classes: list[ClassQuality]
     confused: list[Confusion]
     suspects: list[Suspect]

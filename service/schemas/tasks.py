@@ -1,18 +1,22 @@
 """The bodies that create, change and describe a task."""
 
 from datetime import datetime
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from kshot.models.examples import Label
+from kshot.models.task_types import TASK_TYPES
 from kshot.service.schemas import values
-from kshot.service.schemas.base import Body, Progress, Status, with_examples
-from kshot.service.schemas.examples import ExamplesBody
+from kshot.service.schemas.base import Progress, Status, with_examples
+from kshot.service.schemas.examples import ExampleLists, UnlabeledBody
+from kshot.service.schemas.options import ModelOptions, TaskSettings
 from kshot.service.schemas.reports import OrAnyJson, Quality, Timings
 from kshot.store.database import Row
+from kshot.store.tasks import stored_summary
 
 
-class TaskBody(ExamplesBody):
+class TaskBody(TaskSettings, ModelOptions, ExampleLists):
     model_config = with_examples(
         {
             "support": [
@@ -29,22 +33,17 @@ class TaskBody(ExamplesBody):
     initialization: values.Reference | None = Field(
         default=None, description="The default depends on the kind of input."
     )
-    ttl_seconds: values.Seconds | None = Field(
-        default=None,
-        description="The task is erased this long from now. Null keeps it for ever. A PUT without "
-        "this field leaves the expiry as it is.",
-    )
 
 
-class PatchBody(Body):
+class PatchBody(TaskSettings, ModelOptions):
     model_config = with_examples({"labels": {"billing": "payments"}})
 
     labels: dict[values.Text, values.LabelValue] = Field(
         default={}, description="Maps each old label to its new one."
     )
     initialization: values.Reference | None = None
-    ttl_seconds: values.Seconds | None = Field(
-        default=None, description="The task is erased this long from now. Null keeps it for ever."
+    unlabeled: list[UnlabeledBody] = Field(
+        default=[], fail_fast=True, description="If sent, these replace the unlabelled examples."
     )
 
 
@@ -52,13 +51,21 @@ class TaskReply(BaseModel):
     id: str
     status: Status
     version: int
-    ready_version: int | None
+    ready_version: int | None = Field(description="The newest version that can answer.")
+    live_version: int | None = Field(description="If set, it answers in place of that one.")
     initialization: str
     kind: values.Kind
+    type: str = Field(json_schema_extra={"enum": [*TASK_TYPES]})
     labels: list[Label] | None
     columns: list[str] | None = Field(description="The keys of `features`, if they are objects.")
     descriptions: dict[str, str]
-    example_count: int
+    priors: Literal["observed", "equal"] | dict[str, float] | None
+    column_types: dict[str, str] = Field(
+        default={}, description="Once the task is ready, this holds the inferred types too."
+    )
+    metadata: Any
+    example_count: int = Field(description="This counts the examples that have an answer.")
+    unlabeled_count: int = 0
     quality: OrAnyJson[Quality] | None = None
     responsibilities: list[float] | None = Field(
         default=None, description="How well each component of a mixture fits the task."
@@ -75,4 +82,7 @@ class TaskReply(BaseModel):
 
     @classmethod
     def of(cls, task: Row) -> "TaskReply":
-        return cls(**task._asdict() | task.summary | (task.outcome or {}))
+        fields = task._asdict() | stored_summary(task) | (task.outcome or {})
+        fields["warnings"] = fields["warnings"] + fields.get("input_warnings", [])
+        fields["priors"] = fields["priors"] if fields["labels"] else None
+        return cls(**fields)

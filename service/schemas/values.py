@@ -13,6 +13,7 @@ from kshot.models.modalities import MODALITIES
 Value = TypeVar("Value")
 
 MAX_NAME_LENGTH = 500
+MAX_COUNT = 2**31 - 1
 REFERENCE = rf"^{NAME}(@[0-9a-f]{{12}})?$"
 
 
@@ -50,6 +51,7 @@ def read_label(value: Any) -> Label:
 Text = Annotated[str, AfterValidator(validator(check_text))]
 Description = Annotated[str, Field(max_length=10_000), AfterValidator(validator(check_text))]
 Seconds = Annotated[float, Field(gt=0, le=1e9, strict=True)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT, strict=True)]
 Id = Annotated[str, Field(pattern=ID)]
 Reference = Annotated[str, Field(pattern=REFERENCE)]
 Number = Annotated[

@@ -1,54 +1,60 @@
 """Creating and changing tasks. Every change is checked, then committed, then queued."""
 
-import time
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from kshot.models.artifacts.initialization import Initialization
 from kshot.models.errors import InputError
+from kshot.models.examples import Input
+from kshot.models.inference.adaptation import check_options
 from kshot.models.modalities import MODALITIES
+from kshot.models.task_options import DEFAULT_OPTIONS
 from kshot.runtime.examples import as_example
 from kshot.runtime.registry import ModelRegistry
-from kshot.service.cancellation import CancellableList, check_cancelled
-from kshot.service.schemas.examples import ExamplesBody, check_kind
+from kshot.service.cancellation import CancellableList
+from kshot.service.schemas.base import Body
+from kshot.service.schemas.examples import ExampleEditsBody, ExamplesBody
 from kshot.service.schemas.tasks import PatchBody, TaskBody
-from kshot.service.tasks.costs import check_and_estimate, check_task_size
+from kshot.service.tasks.costs import check_and_estimate, check_task_size, cost_of_kept
+from kshot.service.tasks.draft import Draft
+from kshot.service.tasks.options import is_changed, sent_options, stored_options, updated
+from kshot.service.tasks.summary import summarize
 from kshot.service.tasks.support_sets import (
-    describe,
-    examples_of,
+    SentExample,
+    check_kinds,
     is_unchanged,
     request_digest,
-    to_store,
+    sent_examples,
 )
+from kshot.service.tasks.transactions import Change, Edit, check_match, commit, setting_values
 from kshot.store import erasure, examples, queue, tasks
 from kshot.store.database import Row
 from kshot.store.errors import NotFoundError
-from kshot.store.examples import StoredExample
 from kshot.store.fairness import SLOW
-
-COST_OF_ENCODED = 0.25
-"""This is the cost of adapting to an example whose embedding is stored."""
 
 
 class StaleCheckError(Exception):
     """The task changed between a slow check and the transaction, so the check must be repeated."""
 
 
-def expiry(body: TaskBody | PatchBody) -> dict[str, Any]:
-    """Return the change to the task's expiry. A body without `ttl_seconds` makes none."""
-    if "ttl_seconds" not in body.model_fields_set:
-        return {}
-    return {"expires_at": body.ttl_seconds and time.time() + body.ttl_seconds}
+class Checked(NamedTuple):
+    """This is what the slow check of an edit found."""
+
+    basis: tuple[int, ...]
+    """The check holds while `basis_of` the task is the same."""
+    initialization_pk: int
+    initialization: Initialization
+    like: Input | None
+    cost: float
 
 
-def first_examples(connection: Connection, task: Row, limit: int) -> list[StoredExample]:
-    if not (stored := examples.read(connection, task.pk, limit=limit)):
-        raise NotFoundError("there is no such task")
-    return stored
+def basis_of(task: Row, stored: Sequence[examples.StoredExample]) -> tuple[int, ...]:
+    """Replacing a task's examples, which alone can change their form, replaces its first one."""
+    return task.pk, task.initialization_pk, *(first.pk for first in stored[:1])
 
 
 @dataclass(frozen=True)
@@ -58,154 +64,155 @@ class TaskService:
     registry: ModelRegistry
     notify: Callable[[], None]
 
-    def put(
-        self,
-        tenant: str,
-        id: str | None,
-        body: TaskBody,
-        key: str | None = None,
-        erase: bool = False,
-    ) -> Row:
-        """Create or replace a task. Without an `id` it is always a new one."""
-        support, settings = examples_of(body), self.registry.settings
-        kind, first = body.support[0].kind, support[0].input
-        # Under overload, a task that would be refused must not cost the decoding of its files.
-        if MODALITIES[kind].binary and not key:
-            with self.registry.database.read() as connection:
-                if not (id and tasks.find(connection, tenant, id)):
-                    self.admit(connection, tenant, 0)
-        name = body.initialization or MODALITIES[kind].choose_initialization(
-            CancellableList(e.input for e in support)
-        )
-        initialization_pk = self.find_initialization(tenant, name)
-        initialization = self.registry.load(initialization_pk)
-        check_kind(body.support, initialization.card.kind, initialization.card.name, "support")
-        stored = to_store(support)
-        basis = {"columns": sorted(first) if isinstance(first, dict) else None}
-        values = describe(stored, basis, body.descriptions, settings)
-        values |= {"kind": kind, "initialization_pk": initialization_pk, **expiry(body)}
-        check_task_size(initialization, [len(e.content) for e in stored], first, settings)
-        cost = check_and_estimate(initialization, support, support[0])
-        cost = self.queue_cost(initialization_pk, cost)
-        task_id = id or uuid.uuid4().hex
+    def put(self, edit: Edit, body: TaskBody) -> Row:
+        """Create or replace a task."""
+        sent, options, settings = sent_examples(body), sent_options(body), self.registry.settings
+        inputs = [(each.place, each.body.input) for each in sent]
+        like = inputs[0][1] if inputs else None
+        pk = self.choose_initialization(edit, body, sent)
+        initialization = self.registry.load(pk)
+        kind = initialization.card.kind
+        check_kinds(body, kind, initialization.card.name)
+        draft = Draft(kind, updated(DEFAULT_OPTIONS, options))
+        draft.add(sent)
+        columns = sorted(like) if isinstance(like, dict) else None
+        values = summarize(draft, columns, settings, "priors" in options)
+        values |= {"kind": kind, "initialization_pk": pk}
+        stored = list(draft.examples.values())
+        check_task_size(initialization, stored, like, settings)
+        cost = check_and_estimate(initialization, inputs, like)
+        labelled = [each.body.input for each in sent if each.stored.is_labelled]
+        check_options(initialization, draft.options, labelled)
 
-        def change(connection: Connection) -> None:
-            task = tasks.find(connection, tenant, task_id, lock=True) if id else None
+        def change(connection: Connection, task: Row | None) -> dict[str, Any]:
+            changes = setting_values(connection, task, body)
             if task is None:
-                job = self.admit(connection, tenant, cost)
-                pk = tasks.create(connection, tenant, task_id, values, job)
-                examples.add(connection, pk, stored)
-            elif (
-                task.initialization_pk != initialization_pk
-                or task.summary["descriptions"] != values["summary"]["descriptions"]
-                or not is_unchanged(support, examples.read(connection, task.pk, content=False))
-            ):
-                queue.restart(connection, task, self.admit(connection, tenant, cost))
+                job = self.admit(connection, edit.tenant, initialization, cost)
+                created = tasks.create(connection, edit.tenant, edit.id, values | changes, job)
+                examples.add(connection, created, stored)
+                return {}
+            same_examples = is_unchanged(sent, examples.read(connection, task.pk, content=False))
+            if not same_examples:
                 erasure.replace_examples(connection, task, stored)
-                tasks.update(connection, task.pk, values | {"version": task.version + 1})
-            else:
-                if task.status == "failed":
-                    queue.restart(connection, task, self.admit(connection, tenant, cost))
-                if changes := expiry(body):
-                    tasks.update(connection, task.pk, changes)
-            if task and erase:
-                erasure.erase_now(connection, task.pk)
+            same_model = task.initialization_pk == pk and not is_changed(task, draft.options, body)
+            if not (same_examples and same_model):
+                changes |= values | {"version": task.version + 1}
+            if "version" in changes or task.status == "failed":
+                job = self.admit(connection, edit.tenant, initialization, cost)
+                queue.restart(connection, task, job)
+            return changes
 
-        digest = request_digest(id, body, support) if key else ""
-        return self.commit(tenant, task_id, change, key, digest, erases=erase)
+        return self.commit(edit, change, request_digest(None, body, sent) if edit.key else "")
 
-    def add(self, tenant: str, id: str, body: ExamplesBody, key: str | None = None) -> Row:
-        support = examples_of(body)
-        new = to_store(support)
-        digest = request_digest(id, body, support) if key else ""
-
-        def change(connection: Connection) -> None:
-            task = tasks.get(connection, tenant, id, lock=True)
-            old = examples.read(connection, task.pk, content=False)
-            if (task.initialization_pk, old[0].pk) != (seen.initialization_pk, first.pk):
-                raise StaleCheckError
-            descriptions = task.summary["descriptions"] | body.descriptions
-            self.advance(connection, task, [*new, *old], descriptions, cost, sent=len(new))
-            sizes = examples.sizes(connection, task.pk) + [len(e.content) for e in new]
-            check_task_size(initialization, sizes, like.input, self.registry.settings)
-            examples.add(connection, task.pk, [e._replace(added_in=task.version + 1) for e in new])
-
-        while True:
+    def choose_initialization(self, edit: Edit, body: TaskBody, sent: list[SentExample]) -> int:
+        modality = MODALITIES[sent[0].body.kind if sent else "text"]
+        # Under overload, a task that would be refused must not cost the decoding of its files.
+        if modality.binary and not edit.key:
             with self.registry.database.read() as connection:
-                seen = tasks.get(connection, tenant, id)
-                (first,) = first_examples(connection, seen, 1)
-            initialization = self.registry.load(seen.initialization_pk)
-            check_kind(body.support, seen.kind, "the task", "support")
-            like = as_example(seen.kind, first)
-            cost = check_and_estimate(initialization, support, like)
-            with suppress(StaleCheckError):
-                return self.commit(tenant, id, change, key, digest)
+                if not tasks.find(connection, edit.tenant, edit.id):
+                    limit = self.registry.settings.max_queued_tasks
+                    queue.admit(connection, "adapt", edit.tenant, 0, limit)
+        name = body.initialization or modality.choose_initialization(
+            CancellableList(each.body.input for each in sent)
+        )
+        return self.find_initialization(edit.tenant, name)
 
-    def remove(self, tenant: str, id: str, example_id: str, erase: bool = False) -> Row:
+    def add(self, edit: Edit, body: ExamplesBody) -> Row:
+        if not body.support and not body.unlabeled:
+            raise InputError("it is empty, and so is `unlabeled`", "support")
+        return self.revise(edit, body, Draft.add)
+
+    def edit_examples(self, edit: Edit, body: ExampleEditsBody) -> Row:
+        def apply(draft: Draft, sent: Sequence[SentExample]) -> None:
+            draft.edit(sent, body.remove, body.remove_labels)
+
+        return self.revise(edit, body, apply, removes=bool(body.remove or body.remove_labels))
+
+    def remove(self, edit: Edit, example_id: str) -> Row:
+        return self.revise(edit, Body(), lambda draft, _: draft.remove_one(example_id), True)
+
+    def patch(self, edit: Edit, body: PatchBody) -> Row:
+        def apply(draft: Draft, sent: Sequence[SentExample]) -> None:
+            if body.labels:
+                draft.rename(body.labels)
+            if "unlabeled" in body.model_fields_set:
+                draft.replace_unlabeled(sent)
+
+        return self.revise(edit, body, apply, removes="unlabeled" in body.model_fields_set)
+
+    def delete(self, edit: Edit) -> None:
         def change(connection: Connection) -> None:
-            task = tasks.get(connection, tenant, id, lock=True)
-            old = examples.read(connection, task.pk, content=False)
-            if len(rest := [e for e in old if e.id != example_id]) == len(old):
-                raise NotFoundError("the task has no such example")
-            self.advance(connection, task, rest, task.summary["descriptions"])
-            erasure.remove_example(connection, task, example_id)
-            if erase:
-                erasure.erase_now(connection, task.pk)
+            task = tasks.get(connection, edit.tenant, edit.id, lock=True)
+            check_match(task, edit.if_match)
+            tasks.delete(connection, task.pk)
 
-        return self.commit(tenant, id, change, erases=True)
+        self.registry.database.erase(change)
 
-    def patch(self, tenant: str, id: str, body: PatchBody) -> Row:
-        target = self.find_initialization(tenant, body.initialization) if body.initialization else 0
+    def revise(
+        self,
+        edit: Edit,
+        body: Body,
+        apply: Callable[[Draft, Sequence[SentExample]], None],
+        removes: bool = False,
+    ) -> Row:
+        """Let `apply` edit the task's examples, and queue a version if its model would differ."""
+        sent, options, settings = sent_examples(body), sent_options(body), self.registry.settings
 
-        def change(connection: Connection) -> None:
-            task = tasks.get(connection, tenant, id, lock=True)
-            moves = target and target != task.initialization_pk
-            old = examples.read(connection, task.pk, content=False)
-            if body.labels.keys() - {str(label) for label in task.summary["labels"] or ()}:
-                raise InputError("a label to rename is not one of the task's", "labels")
-            if moves:
-                if (task.pk, task.version) != checked_version:
-                    raise StaleCheckError
-                tasks.update(connection, task.pk, {"initialization_pk": target})
-                task = tasks.get(connection, tenant, id)
-            new = [e._replace(label=body.labels.get(str(e.label), e.label)) for e in old]
-            if new != old:
-                examples.relabel(connection, new)
-            if new != old or moves:
-                descriptions = task.summary["descriptions"].items()
-                renamed = {str(body.labels.get(label, label)): text for label, text in descriptions}
-                self.advance(connection, task, new, renamed, cost)
-            if changes := expiry(body):
-                tasks.update(connection, task.pk, changes)
+        def change(connection: Connection, task: Row | None) -> dict[str, Any]:
+            old = examples.read(connection, task.pk, content=False) if task else []
+            if task is None or basis_of(task, old) != checked.basis:
+                raise StaleCheckError
+            changes = setting_values(connection, task, body)
+            stored = {example.id: example for example in old}
+            draft = Draft(task.kind, stored_options(task), dict(stored))
+            apply(draft, sent)
+            draft.options = updated(draft.options, options)
+            values = summarize(draft, task.summary["columns"], settings, "priors" in options)
+            moves = checked.initialization_pk != task.initialization_pk
+            if not (moves or draft.examples != stored or is_changed(task, draft.options, body)):
+                return changes
+            check_options(checked.initialization, draft.options)
+            check_task_size(checked.initialization, draft.examples.values(), checked.like, settings)
+            cost = checked.cost + cost_of_kept(task, len(draft.examples))
+            job = self.admit(connection, task.tenant, checked.initialization, cost)
+            queue.restart(connection, task, job)
+            erasure.change_examples(connection, task, old, list(draft.examples.values()))
+            version = {"version": task.version + 1, "initialization_pk": checked.initialization_pk}
+            return changes | values | version
 
+        digest = request_digest(edit.id, body, sent) if edit.key else ""
         while True:
-            checked_version, cost = self.check_move(tenant, id, target) if target else (None, 0)
+            checked = self.check(edit, body, sent)
             with suppress(StaleCheckError):
-                return self.commit(tenant, id, change)
+                return self.commit(edit, change, digest, removes)
 
-    def check_move(
-        self, tenant: str, id: str, initialization_pk: int
-    ) -> tuple[tuple[int, int] | None, float]:
-        """Check that a task suits another initialization. Return its key and version, and a cost.
+    def check(self, edit: Edit, body: Body, sent: Sequence[SentExample]) -> Checked:
+        """Check the inputs that were sent, and the stored ones if they will be read in a new way.
 
-        All of its inputs have been checked before, so only the first page of them is read.
+        Stored inputs have been checked before, so only the first page of them is read.
         """
+        reference, options = getattr(body, "initialization", None), sent_options(body)
+        target = reference and self.find_initialization(edit.tenant, reference)
         with self.registry.database.read() as connection:
-            task = tasks.get(connection, tenant, id)
-            if task.initialization_pk == initialization_pk:
-                return None, 0
-            sizes = examples.sizes(connection, task.pk)
-            count = examples.fitting(connection, task.pk, 0, len(sizes))
-            support = [as_example(task.kind, e) for e in first_examples(connection, task, count)]
-        initialization = self.registry.load(initialization_pk)
+            task = tasks.get(connection, edit.tenant, edit.id)
+            pk = target or task.initialization_pk
+            rereads = pk != task.initialization_pk or "column_types" in options
+            stored = examples.page(connection, task.pk, 0, None if rereads else 1)
+        initialization = self.registry.load(pk)
         if (card := initialization.card).kind != task.kind:
             raise InputError(f"{card.name} takes {card.kind}, not {task.kind}", "initialization")
-        check_task_size(initialization, sizes, support[0].input, self.registry.settings)
-        cost = check_and_estimate(initialization, support, support[0])
-        return (task.pk, task.version), cost * len(sizes) / len(support)
-
-    def delete(self, tenant: str, id: str) -> None:
-        self.registry.database.erase(lambda connection: tasks.delete(connection, tenant, id))
+        check_kinds(body, task.kind, "the task")
+        kept = [as_example(task.kind, example) for example in stored]
+        inputs = [(each.place, each.body.input) for each in sent if each.stored.digest]
+        like = kept[0].input if kept else inputs[0][1] if inputs else None
+        cost = check_and_estimate(initialization, inputs, like)
+        if rereads and kept:
+            total = max(len(kept), task.example_count + task.summary.get("unlabeled_count", 0))
+            inputs = [(f"example {example.id}", example.input) for example in kept]
+            cost += check_and_estimate(initialization, inputs, like) * total / len(kept)
+            labelled = [e.input for e in kept if e.is_labelled] if len(kept) == total else []
+            check_options(initialization, updated(stored_options(task), options), labelled)
+        return Checked(basis_of(task, stored), pk, initialization, like, cost)
 
     def find_initialization(self, tenant: str, reference: str) -> int:
         try:
@@ -213,58 +220,17 @@ class TaskService:
         except NotFoundError as error:
             raise InputError(str(error), "initialization") from None
 
-    def queue_cost(self, initialization_pk: int, cost: float) -> float:
-        """Return the cost to queue a task with. A slow learner's task is never part of a batch."""
-        return SLOW if self.registry.load(initialization_pk).learner.slow else cost
-
-    def admit(self, connection: Connection, tenant: str, cost: float) -> dict[str, Any]:
+    def admit(
+        self, connection: Connection, tenant: str, initialization: Initialization, cost: float
+    ) -> dict[str, Any]:
+        """Return the state of a newly queued job. A slow learner's is never part of a batch."""
+        cost = SLOW if initialization.learner.slow else cost
         return queue.admit(
             connection, "adapt", tenant, cost, self.registry.settings.max_queued_tasks
         )
 
-    def advance(
-        self,
-        connection: Connection,
-        task: Row,
-        support: Sequence[StoredExample],
-        descriptions: Mapping[str, str],
-        cost: float = 0,
-        sent: int = 0,
-    ) -> None:
-        """Queue the task's next version. `cost` is that of encoding its new inputs."""
-        values = describe(support, task.summary, descriptions, self.registry.settings, sent)
-        unfinished = task.status != "ready" and task.cost < SLOW
-        cost += task.cost if unfinished else COST_OF_ENCODED * len(support)
-        cost = self.queue_cost(task.initialization_pk, cost)
-        queue.restart(connection, task, self.admit(connection, task.tenant, cost))
-        tasks.update(connection, task.pk, values | {"version": task.version + 1})
-
-    def commit(
-        self,
-        tenant: str,
-        id: str,
-        change: Callable[[Connection], None],
-        key: str | None = None,
-        digest: str = "",
-        erases: bool = False,
-    ) -> Row:
-        """Make the change, unless a request with this idempotency `key` has made it."""
-
-        def apply(connection: Connection) -> Row:
-            if key and (earlier := tasks.replayed(connection, tenant, key, digest)):
-                return earlier
-            change(connection)
-            task = tasks.get(connection, tenant, id)
-            if key:
-                tasks.remember(connection, task, key, digest)
-            return task
-
-        check_cancelled()
-        if erases:
-            task = self.registry.database.erase(apply)
-        else:
-            with self.registry.database.write() as connection:
-                task = apply(connection)
+    def commit(self, edit: Edit, change: Change, digest: str, removes: bool = False) -> Row:
+        task = commit(self.registry.database, edit, change, digest, removes)
         if task.status == "queued":
             self.notify()
         return task

@@ -38,6 +38,7 @@ REFUSED = {
     "true as a label": (with_text(label=True), "support[1].label"),
     "1.5 as a label": (with_text(label=1.5), "support[1].label"),
     "no answer": (with_text(label=None), "support[1]"),
+    "no answer field": ([*with_text(), {"text": "three"}], "support[2]: needs a label"),
     "a target among labels": (with_text(label=None, target=1), "support[1]"),
     "an unknown field": (with_text(lable="x"), "support[1].lable"),
     "an empty text": (with_text(text=""), "support[1].text"),

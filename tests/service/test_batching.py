@@ -14,7 +14,7 @@ from kshot.models.inference.adaptation import Task, adapt
 from kshot.runtime.settings import Settings
 from kshot.service.batching import Batcher
 from kshot.service.http.admission import Admission
-from kshot.service.inference.prediction import Predictor, Queries, answer_batch
+from kshot.service.inference.prediction import Predictor, Queries, ReplyOptions, answer_batch
 from kshot.service.schemas.predictions import QueriesBody
 from kshot.store.errors import BusyError
 
@@ -27,7 +27,10 @@ def model():
 
 def test_one_models_exception_leaves_its_batch_mates_answered(model):
     broken = replace(model, phi=None)
-    batch = [Queries(each, model.prepare([[1.0]]), None, 0.5) for each in (model, broken, model)]
+    batch = [
+        Queries(each, model.prepare([[1.0]]), [None], ReplyOptions())
+        for each in (model, broken, model)
+    ]
     first, failure, last = answer_batch(batch)
     assert isinstance(failure, Exception)
     assert [json.loads(first)] == [json.loads(last)] == model.predict([[1.0]])
@@ -49,8 +52,10 @@ def test_a_cheap_request_is_answered_while_a_costly_one_is_being_encoded(model, 
         predictor, admission = Predictor(SimpleNamespace(get=get)), Admission(Settings())
 
         def predict(count):
-            body = QueriesBody(inputs=[{"features": [1]}] * count)
-            return predictor.predict(admission.admit(count), SimpleNamespace(size=0), body)
+            items = QueriesBody(inputs=[{"features": [1]}] * count).inputs
+            return predictor.predict(
+                admission.admit(count), SimpleNamespace(size=0), items, ReplyOptions()
+            )
 
         costly = asyncio.ensure_future(predict(500))
         await asyncio.to_thread(encoding.wait)

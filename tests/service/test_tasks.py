@@ -69,20 +69,6 @@ def test_put_makes_a_version_only_for_another_support_set(api):
     ]
 
 
-def test_old_versions_answer_until_they_are_pruned(api):
-    path, query = new_path(), {"inputs": [{"features": [1]}]}
-
-    def ask(version):
-        return api.http.post(f"{path}/predictions", json=query | {"version": version})
-
-    answers = []
-    for seed in range(7):
-        api.http.put(f"{path}?wait=60", json=sinusoid(seed))
-        answers.append(ask(None).json())
-    assert [ask(version).json() for version in range(3, 8)] == answers[2:]
-    assert [ask(2).status_code, ask(8).status_code] == [410, 404]
-
-
 def test_no_replica_answers_from_a_replaced_or_deleted_task(distributed):
     one, other, task = distributed, distributed.other, {"id": uuid.uuid4().hex}
     path, queries = f"/v1/tasks/{task['id']}", wave(0)[1]

@@ -6,8 +6,9 @@ import sqlalchemy as sa
 from harness.samples import wave
 from kshot.runtime.registry import ModelRegistry
 from kshot.service.schemas.examples import ExamplesBody
-from kshot.service.schemas.tasks import TaskBody
+from kshot.service.schemas.tasks import PatchBody, TaskBody
 from kshot.service.tasks.editing import TaskService
+from kshot.service.tasks.transactions import Edit
 from kshot.store import fairness, queue, tasks, tenants
 from kshot.worker.jobs.adapt import AdaptJob
 
@@ -23,10 +24,19 @@ class LocalService:
     def put(self, id, support=None, initialization="sinusoid-maml", tenant="default", **options):
         self.write(tenants.ensure, tenant)
         body = TaskBody(support=support or wave(0)[0], initialization=initialization)
-        return self.tasks.put(tenant, id, body, **options)
+        return self.tasks.put(Edit(tenant, id, **options), body)
 
     def add(self, id, support, **options):
-        return self.tasks.add("default", id, ExamplesBody(support=support), **options)
+        return self.tasks.add(Edit("default", id, **options), ExamplesBody(support=support))
+
+    def remove(self, id, example_id, erase=False):
+        return self.tasks.remove(Edit("default", id, erase=erase), example_id)
+
+    def patch(self, id, **fields):
+        return self.tasks.patch(Edit("default", id), PatchBody(**fields))
+
+    def delete(self, id):
+        self.tasks.delete(Edit("default", id))
 
     def get(self, id, tenant="default"):
         with self.database.read() as connection:

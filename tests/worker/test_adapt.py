@@ -114,7 +114,7 @@ def test_deleting_erases_the_job_examples_embeddings_and_weights(local):
     local.put("a", texts(), "text")
     local.run()
     assert counts() == [1, 9, 12, 1]
-    local.tasks.delete("default", "a")
+    local.delete("a")
     assert counts() == [0, 0, 0, 0]
 
 
@@ -144,7 +144,7 @@ def test_work_stops_for_a_deleted_task_and_goes_on_for_an_edited_one(local, monk
     steps = []
 
     def in_steps(initialization, batch, progress, real=adapt.adapt):
-        local.tasks.delete("default", "a") if deleted else local.add("a", wave(1)[0])
+        local.delete("a") if deleted else local.add("a", wave(1)[0])
         for step in range(3):
             time.sleep(0.15)
             progress("tuning", step, 3)

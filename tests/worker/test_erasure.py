@@ -29,7 +29,7 @@ def test_only_the_versions_that_hold_a_removed_example_expire(local, sweep_after
         lambda: local.put("a", SUPPORT[1:]),
         lambda: local.add("a", SUPPORT[:1]),
         lambda: local.put("a", [*SUPPORT, *wave(1)[0]]),
-        lambda: local.tasks.remove("default", "a", "e0"),
+        lambda: local.remove("a", "e0"),
     ):
         assert sweep_after(25) == local.column(NUMBERS)
         edit()
@@ -51,7 +51,7 @@ def test_a_replaced_support_set_expires_even_if_its_successor_fails(local, sweep
 def test_a_version_under_way_at_the_removal_expires_or_is_refused(local, sweep_after, erase):
     local.put("a", SUPPORT)
     (claimed,) = local.claim("slow")
-    local.tasks.remove("default", "a", "e0", erase)
+    local.remove("a", "e0", erase)
     assert local.write(versions.add, claimed, b"holds e0", 5) is not erase
     assert sweep_after(25) == []
 
@@ -62,7 +62,7 @@ def test_erasing_takes_the_embedding_and_the_request_hash_and_a_repeat_adds_noth
     local.add("a", secret, key="once")
     local.run()
     assert len(local.column(tables.embeddings.c.digest)) == 9 + 1 + 4
-    local.tasks.remove("default", "a", "secret", erase=True)
+    local.remove("a", "secret", erase=True)
     assert local.column(tables.embeddings.c.digest) == local.column(tables.examples.c.digest)
     assert (local.column(NUMBERS), local.column(tables.requests.c.digest)) == ([], [""])
     assert local.add("a", secret, key="once").example_count == 9

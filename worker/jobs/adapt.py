@@ -16,6 +16,7 @@ from kshot.models.examples import Json
 from kshot.models.inference.adaptation import Task, adapt
 from kshot.models.modalities import MODALITIES
 from kshot.models.progress import Progress, silent
+from kshot.models.task_options import TaskOptions
 from kshot.runtime.events import topic
 from kshot.runtime.examples import as_example
 from kshot.runtime.process import sharing_the_gil
@@ -45,6 +46,7 @@ class Result:
     weights: bytes | None = None
     encoder: str = ""
     embeddings: dict[str, bytes] = field(default_factory=dict)
+    suggestions: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -140,12 +142,11 @@ class AdaptJob:
         encoder, batch = initialization.encoder, []
         with self.registry.database.read() as connection:
             for row in rows:
-                support, stored = examples.of_version(connection, row.pk, row.version, encoder.key)
-                if not support:
+                found = examples.of_version(connection, row.pk, row.version, encoder.key)
+                if not found:
                     continue
-                task = Task(
-                    [as_example(encoder.kind, e) for e in support], row.summary["descriptions"]
-                )
+                (support, stored), options = found, TaskOptions.from_json(row.summary)
+                task = Task([as_example(encoder.kind, e) for e in support], options)
                 if isinstance(encoder, PretrainedEncoder):
                     stored |= embeddings.of_names(connection, row.pk, encoder.key)
                     task.embeddings.update({d: encoder.from_bytes(x) for d, x in stored.items()})
@@ -163,7 +164,8 @@ class AdaptJob:
                 weights, kept = check_blob(model.to_bytes(), "adapted model"), {}
                 if isinstance(encoder, PretrainedEncoder):
                     kept = {digest: encoder.to_bytes(x) for digest, x in task.embeddings.items()}
-                results.append(Result(row, report, weights, encoder.key, kept))
+                suggestions = report.pop("suggestions", None)
+                results.append(Result(row, report, weights, encoder.key, kept, suggestions))
             return results
         except Exception as error:
             if len(batch) == 1 or isinstance(error, EncoderUnavailableError):
@@ -210,8 +212,12 @@ class AdaptJob:
         kept = self.registry.settings.kept_versions
         with self.registry.database.write() as connection:
             for result in results:
-                row = result.task
-                stored = result.weights and versions.add(connection, row, result.weights, kept)
+                row, weights = result.task, result.weights
+                report = {
+                    "quality": result.outcome.get("quality"),
+                    "suggestions": result.suggestions,
+                }
+                stored = weights and versions.add(connection, row, weights, kept, **report)
                 if stored and (result.embeddings or row.version > 1):
                     embeddings.keep_only(connection, row.pk, result.encoder, result.embeddings)
             queue.finish(connection, lease, [(result.task, result.outcome) for result in results])

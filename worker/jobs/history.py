@@ -36,7 +36,8 @@ def read_history(
     count = size = 0
     for pk in pks:
         with database.read() as connection:
-            id, stored = tasks.id_of(connection, tenant, pk), examples.read(connection, pk)
+            id = tasks.id_of(connection, tenant, pk)
+            stored = examples.read(connection, pk, where=examples.matching(unlabeled=False))
         count, size = count + len(stored), size + sum(len(e.content) for e in stored)
         if count > MAX_EXAMPLES or size > MAX_BYTES:
             break

@@ -1,4 +1,6 @@
-"""Move the queue state of tasks and trainings into one table, and track removed examples."""
+"""Move all queue state into one table, track removed examples, and let versions be pinned."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -29,6 +31,21 @@ OLD_INDEXES = {
 OLD_COLUMNS = {
     "tasks": "status outcome queued_at lease due_at effort turn alone crashes restarts",
     "trainings": "status report attempts lease due_at",
+}
+NEW_NULLABLE_COLUMNS: dict[str, dict[str, Any]] = {
+    "tasks": {
+        "erase_at": sa.Double,
+        "prune_at": sa.Double,
+        "live_version": sa.Integer,
+        "metadata": sa.JSON,
+    },
+    "versions": {
+        "expires_at": sa.Double,
+        "created_at": sa.Double,
+        "example_count": sa.Integer,
+        "quality": sa.JSON,
+        "suggestions": sa.JSON,
+    },
 }
 
 
@@ -77,9 +94,20 @@ def upgrade() -> None:
     for table, column, default in [
         ("tasks", "removed_in", "0"),
         ("tasks", "erased_in", "0"),
+        ("tasks", "revision", "1"),
+        ("tasks", "kept_from", "0"),
         ("examples", "added_in", "1"),
     ]:
         op.add_column(table, sa.Column(column, sa.Integer, nullable=False, server_default=default))
-    op.add_column("tasks", sa.Column("erase_at", sa.Double()))
-    op.add_column("versions", sa.Column("expires_at", sa.Double()))
+    suggested = sa.Column("suggested", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("examples", suggested)
+    for table, kinds in NEW_NULLABLE_COLUMNS.items():
+        for column, kind in kinds.items():
+            op.add_column(table, sa.Column(column, kind))
     create_sparse_index("tasks", "erase_at")
+    create_sparse_index("tasks", "prune_at")
+    op.create_table(
+        "uses",
+        sa.Column("version_pk", sa.BigInteger(), nullable=False, index=True),
+        sa.Column("used_at", sa.Double(), nullable=False, index=True),
+    )
