@@ -38,6 +38,24 @@ def test_a_long_training_yields_at_a_checkpoint_to_another_tenants(local, monkey
     assert steps == [(4, 0), (4, 1), (4, 2), (1, 0), (4, 3), (2, 0), (2, 1)]
 
 
+def test_a_training_that_is_still_encoding_yields_and_later_finishes(local, monkeypatch):
+    turns = []
+
+    def encode(job):
+        """This stands in for a stage without checkpoints."""
+        turns.append(job.row.tenant)
+        if len(turns) == 1:
+            queue_training(local, "other", 1)
+            job.started_at -= train.MAX_UNSAVED_SECONDS
+        job.yield_if_overdue()
+        raise KshotError("it has ended")
+
+    monkeypatch.setattr(train.TrainJob, "train", encode)
+    queue_training(local, "busy", 1)
+    train.run_trainings(local.registry, "lease")
+    assert turns == ["busy", "other", "busy"]
+
+
 def test_a_training_fails_after_crashes_with_no_checkpoint_between_them(local):
     training = queue_training(local, "default", 1)
     for attempt in range(2 * queue.MAX_CRASHES - 1):

@@ -45,7 +45,8 @@ class JobProcess:
         given.setdefault("threads", share_of_cores(2))
         environment = {f"KSHOT_{name.upper()}": str(value) for name, value in given.items()}
         lease = uuid.uuid4().hex
-        command = [sys.executable, "-m", "kshot.worker.jobs", self.queue_name, lease]
+        # Like the `kshot` command, the child imports nothing from the current folder unasked.
+        command = [sys.executable, "-P", "-m", "kshot.worker.jobs", self.queue_name, lease]
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, env=os.environ | environment
         ) as child:

@@ -20,6 +20,8 @@ from kshot.worker.jobs.progress import JobStoppedError, ProgressReporter
 
 MIN_TURN_SECONDS = 5
 """A training runs at least this long before it yields, because resuming takes time."""
+MAX_UNSAVED_SECONDS = 30
+"""A stage without checkpoints, such as encoding, can be made to yield after this long."""
 
 log = structlog.get_logger()
 
@@ -33,6 +35,8 @@ class TrainJob:
     lease: str
     started_at: float = field(default_factory=time.monotonic)
     charged_seconds: float = 0
+    saved_seconds: float = 0
+    """This is how far into the turn the last checkpoint was written."""
 
     def read(self, number: int) -> bytes | None:
         with self.registry.database.read() as connection:
@@ -45,7 +49,21 @@ class TrainJob:
             yields = self.charge(connection) and self.charged_seconds >= MIN_TURN_SECONDS
             if yields:
                 queue.yield_turn(connection, self.row, self.lease)
+        self.saved_seconds = self.charged_seconds
         if yields or not held:
+            raise JobStoppedError
+
+    def yield_if_overdue(self) -> None:
+        """Yield in a long stage that has no checkpoints, although that stage must start again.
+
+        Each turn may last as long as all earlier ones together, so the stage ends in one of them.
+        """
+        unsaved = time.monotonic() - self.started_at - self.saved_seconds
+        if unsaved < max(MAX_UNSAVED_SECONDS, self.row.virtual_finish_time):
+            return
+        with self.registry.database.write() as connection:
+            yields = self.charge(connection) and queue.yield_turn(connection, self.row, self.lease)
+        if yields:
             raise JobStoppedError
 
     def charge(self, connection: Connection) -> bool:
@@ -55,7 +73,12 @@ class TrainJob:
 
     def train(self) -> Initialization:
         registry, tenant, request = self.registry, self.row.tenant, self.row.request
-        progress = ProgressReporter(registry.database, self.row, self.lease)
+        report = ProgressReporter(registry.database, self.row, self.lease)
+
+        def progress(stage: str, done: int, total: int) -> None:
+            report(stage, done, total)
+            self.yield_if_overdue()
+
         base = registry.load(registry.find(tenant, request["base"]))
         data = read_history(
             registry.database, tenant, request["task_pks"], base.card, request["chosen"]
