@@ -6,13 +6,15 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from kshot.models.artifacts.allowlist import default_data_dir
+
 MEBIBYTE = 2**20
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="KSHOT_", env_ignore_empty=True, frozen=True)
 
-    data_dir: Path = Field(default_factory=lambda: Path.home() / ".local" / "share" / "kshot")
+    data_dir: Path = Field(default_factory=default_data_dir)
     database_url: str | None = None
     redis_url: str | None = None
     device: str = "auto"
