@@ -21,14 +21,25 @@ from kshot.models.learners.state import flatten
 LEARNERS = ("kernel-ridge", "deep")
 REPLACED = ("views.", "column.", "ridge.", "names.", "heat.", "familiar.", "border.", "errors.")
 MARGIN_POWER = (0.02, 0.4)
+IMAGE_WEIGHTS = {
+    "ridge.log_gamma": -1.5,
+    "ridge.log_noise": -2.5,
+    "views.log_alignment_weight": 2.3,
+    "logit_scale.prior": [1.45, 0.4, 0.8, -0.05, 0.0, 0.0],
+}
+"""Meta-training on images moves these from their initial values, and evens the views' prior."""
 
 
 def convert_initialization(card: Card, theta: Params) -> tuple[Card, Params]:
     kernel = dict(card.network.get("kernel", card.network))
     kernel.pop("floor", None)
     network = card.network | {"kernel": kernel} if "kernel" in card.network else kernel
+    weights = KernelRidge(kernel=build_kernel(kernel)).initial()
+    if card.kind == "image":
+        weights |= {name: torch.tensor(value) for name, value in IMAGE_WEIGHTS.items()}
+        weights["views.prior"].zero_()
     kept = {name: weight for name, weight in theta.items() if not name.startswith(REPLACED)}
-    return replace(card, network=network), KernelRidge(kernel=build_kernel(kernel)).initial() | kept
+    return replace(card, network=network), weights | kept
 
 
 def convert_state(phi: Params) -> Params:
