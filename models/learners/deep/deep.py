@@ -222,10 +222,10 @@ class Deep(Learner[DeepState]):
             sizes, chunks = [len(x) for x in queries], self.network.chunks(joined(queries))
             tasks = torch.repeat_interleave(torch.tensor(sizes, device=queries[0].device))
             adapters, parts = [phi.adapters for phi in own], list[Tensor]()
-            for chunk, task_index in zip(chunks, tasks.split(len(chunks[0])), strict=True):
+            for chunk, task_index in zip(chunks, torch.split(tasks, len(chunks[0])), strict=True):
                 parts += self.network.views(chunk, [self.network.hook(adapters, task_index)])
             heads = [phi.head for phi in own]
-            outputs += self.head.predict_each(theta, heads, torch.cat(parts).split(sizes))
+            outputs += self.head.predict_each(theta, heads, torch.split(torch.cat(parts), sizes))
         return outputs
 
     def query_loss(self, theta: Params, episode: Episode) -> Tensor:

@@ -107,4 +107,5 @@ def fit_thresholds(
     threshold, sizes = (measured + prior_count * prior) / (count + prior_count), sizes.clamp(min=1)
     inverse_sizes = 1 / sizes.clamp(min=2)
     underrepresented = inverse_sizes - (y @ inverse_sizes).mean()
-    return threshold - coverage * sizes.rsqrt() - imbalance * underrepresented
+    penalties: Tensor = coverage * sizes.rsqrt() + imbalance * underrepresented
+    return threshold - penalties
