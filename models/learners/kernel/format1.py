@@ -50,7 +50,9 @@ def convert_state(phi: Params) -> Params:
     mean, spread = phi.get("level", 0), phi.get("spread", torch.tensor(1.0))
     terms = spread * share * weights, spread * linear, mean + spread * bias
     regressor = Regressor(phi["rows"], phi["sharpness"], *(term.float() for term in terms))
-    features = FeatureMap(phi["centre"], phi["mix" if "mix" in phi else "relevance"], phi.get("scale"))
+    features = FeatureMap(
+        phi["centre"], phi["mix" if "mix" in phi else "relevance"], phi.get("scale")
+    )
     examples, unit = phi["examples"], torch.tensor(1.0)
     if "level" in phi:
         variance, growth = phi["variance"] * spread**2, phi["growth"]
