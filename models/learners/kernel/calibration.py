@@ -28,7 +28,8 @@ def fit_logit_scale(log_prior: Tensor, scores: Tensor, y: Tensor) -> Tensor:
     weights = y / y.sum(0).clamp(min=1)
     weights = weights * weights.sum() / weights.square().sum().clamp(min=1e-12)
     posterior = PRIOR_SHAPE * (grid - (grid - log_prior).exp())
-    for rows, own in zip(scores.detach().split(CHUNK_ROWS), weights.split(CHUNK_ROWS), strict=True):
+    chunks = (torch.split(each, CHUNK_ROWS) for each in (scores.detach(), weights))
+    for rows, own in zip(*chunks, strict=True):
         log_probabilities = (grid.exp()[:, None, None] * rows).log_softmax(2)
         posterior = posterior + log_probabilities.flatten(1) @ own.flatten()
     return (posterior.softmax(0) @ grid).exp()
