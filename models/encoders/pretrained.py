@@ -166,6 +166,7 @@ class PretrainedEncoder(Encoder):
 
     def load(self, device: torch.device) -> Any:
         """Return the model on that device, with any low-rank update merged into its weights."""
+        assert self.factors or not self.update, "the encoder was built without its weights"
         model = self.load_original(device)
         return merged_model(model, self.factors) if self.factors else model
 
@@ -197,6 +198,12 @@ class PretrainedEncoder(Encoder):
         return [(view.split(":")[0], int(view.split(":")[1])) for view in self.views]
 
     @cached_property
+    def top_views(self) -> list[View]:
+        """These are the views of the top layer, except any from before the low-rank update."""
+        views = [view for view in self.parsed_views if not view[0].startswith(ORIGINAL)]
+        return [view for view in views if view[1] == views[0][1]]
+
+    @cached_property
     def layers_run(self) -> int:
         depth = max(layer for _, layer in self.parsed_views)
         twice = any(pooling.startswith(ORIGINAL) for pooling, _ in self.parsed_views)
@@ -212,7 +219,6 @@ class PretrainedEncoder(Encoder):
     @torch.no_grad()
     def encode(self, prepared: Sequence[Any], device: torch.device) -> Tensor:
         """Return float16, the stored precision, so that a stored embedding equals a fresh one."""
-        assert self.factors or not self.update
         layers = self.load(device).layers
         batches = (
             batch.forward(layers)

@@ -69,8 +69,8 @@ class ThroughHead(Learner[None]):
 
         An update that is trained beside them learns only what they lack, and transfers worse.
         """
-        main, *_ = views = self.encoder.parsed_views
-        return [v if v[1] == main[1] and not v[0].startswith(ORIGINAL) else main for v in views]
+        top = self.encoder.top_views
+        return [view if view in top else top[0] for view in self.encoder.parsed_views]
 
     def initial(self) -> Params:
         if self.encoder.factors:

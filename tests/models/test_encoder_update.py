@@ -155,3 +155,15 @@ def test_a_model_whose_layers_cannot_be_updated_is_refused(tmp_path):
     config = DistilBertConfig(dim=16, n_layers=2, n_heads=2, hidden_dim=32)
     with pytest.raises(KshotError, match="BERT, MPNet or DINOv2"):
         start(history(), 5, model_folder(config, tmp_path))
+
+
+def test_a_deep_task_starts_from_the_updated_layers(trained):
+    options = TrainOptions(learner="deep")
+    deep = prepare_training("deep", [history()], options, CPU, trained).initialization
+    deep = replace(deep, theta=deep.theta | trained.theta)
+    # With one example a class it takes no steps, and so must answer as its base does.
+    task, queries = [Example("red stone", 0), Example("blue river", 1)], ["red river", "blue stone"]
+    ours, base = (adapt(each, [Task(task)])[0][0].predict(queries) for each in (deep, trained))
+    assert [p["confidence"] for p in ours] == pytest.approx(
+        [p["confidence"] for p in base], abs=0.01
+    )

@@ -38,7 +38,7 @@ class Adapters:
 
     @property
     def top_views(self) -> list[tuple[str, int]]:
-        return [view for view in self.encoder.parsed_views if view[1] == self.depth]
+        return self.encoder.top_views
 
     @property
     def width(self) -> int:

@@ -142,6 +142,9 @@ class Deep(Learner[DeepState]):
     def inherit(self, fresh: Params, earlier: Params) -> Params:
         return self.head.inherit(fresh, earlier)
 
+    def with_encoder(self, encoder: Any) -> Self:
+        return replace(self, network=replace(self.network, encoder=encoder.inner))
+
     def reporting(self, progress: Progress) -> Self:
         return replace(self, progress=progress)
 
@@ -267,7 +270,7 @@ class Deep(Learner[DeepState]):
         encoder: Any = build_encoder(base.encoder)
         if options.encoder:
             encoder = type(encoder).from_pretrained(options.encoder)
-        if not (layers := len((model := encoder.load(torch.device("cpu"))).layers)):
+        if not (layers := len((model := encoder.load_original(torch.device("cpu"))).layers)):
             raise KshotError("adapters go into encoders of the BERT, MPNet and DINOv2 families")
         shape = [len(encoder.views), model.width]
         network = {"name": "adapters", "shape": shape, "kernel": base.network | {"shape": shape}}
