@@ -25,6 +25,7 @@ TARGET_NETWORK = HyperNetwork(
 LOG_SCALE_GRID = (-2.0, 2.0, 13)
 MAX_FITTED_SCORES = 2**17
 BIAS_STEPS = 4
+PSEUDOCOUNT = 2
 
 
 def initial() -> Params:
@@ -60,7 +61,7 @@ class ClassCalibration:
     ) -> "ClassCalibration":
         """Fit the scale and the bias to held-out scores [n, C] and one-hot labels [n, C]."""
         settings, counts = CLASS_NETWORK(theta, statistics), y.sum(0)
-        shares = (counts + 1) / (counts + 1).sum()
+        shares = (counts + PSEUDOCOUNT) / (counts + PSEUDOCOUNT).sum()
         linear, guess = settings["linear"].exp() / 2, settings["scale"].exp() * 0.7
         logits = cls(shares, linear, guess, 0 * shares)(scores)
         # The only example of a class can't be predicted from the others, so it tells nothing.

@@ -32,7 +32,7 @@ TASK_NETWORK = HyperNetwork(
     TASK_STATISTICS + ASSOCIATIONS,
     [f"{setting}.{name}" for setting in SETTINGS for name in ("column", *SHARED)] + ["damping"],
 )
-STEPS = 6
+STEPS = 4
 STEP_SIZE = 0.5
 PRIOR_PRECISION = 0.5
 DECAY = 0.7
