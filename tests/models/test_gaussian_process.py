@@ -40,7 +40,7 @@ def test_the_gradient_of_the_likelihood_is_the_one_that_autograd_finds():
     log_jacobian = -(warp.curvature * (y - warp.least) / warp.unit).log1p().sum()
     loss = ROWS / 2 * fit.log() + noisy.logdet() / 2 - log_jacobian
     expected = torch.autograd.grad(loss, [*logs, log_curvature])
-    gradient, by_t = likelihood_gradient(kernel, u, t)
+    gradient, by_t, _ = likelihood_gradient(kernel, u, t)
     found = [*vars(gradient).values(), warp.likelihood_gradient(y, by_t)]
     for ours, theirs in zip(found, expected, strict=True):
         assert torch.allclose(ours.flatten(), theirs.flatten(), atol=0.01)

@@ -55,11 +55,12 @@ class Kernel:
         return inverse.mT @ inverse
 
 
-def likelihood_gradient(kernel: Kernel, u: Tensor, t: Tensor) -> tuple[Kernel, Tensor]:
+def likelihood_gradient(kernel: Kernel, u: Tensor, t: Tensor) -> tuple[Kernel, Tensor, Tensor]:
     """Differentiate the negative log marginal likelihood of answers t [k, n, C] at u [k, n, F].
 
-    Return the gradients by the logarithm of each hyperparameter, and by `t`. The overall scale of
-    the covariance is set to its best value first. See Rasmussen and Williams (2006), 5.4.1.
+    Return the gradients by the logarithm of each hyperparameter and by `t`, and the leave-one-out
+    residuals [k, n, C]. The overall scale of the covariance is set to its best value first. See
+    Rasmussen and Williams (2006), section 5.4.
     """
     cauchy = kernel.cauchy(u, u)
     precision = kernel.precision(u, cauchy)
@@ -76,4 +77,4 @@ def likelihood_gradient(kernel: Kernel, u: Tensor, t: Tensor) -> tuple[Kernel, T
         kernel.amplitude * by_cauchy.sum((1, 2)),
         kernel.noise * by_covariance.diagonal(dim1=1, dim2=2).sum(1),
     )
-    return gradient, by_t
+    return gradient, by_t, alpha / precision.diagonal(dim1=1, dim2=2)[..., None]

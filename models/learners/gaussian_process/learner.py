@@ -119,8 +119,8 @@ class GaussianProcess(Learner[TableState]):
 
     def default_config(self, card: Card) -> TrainConfig:
         ways, shots = [2, 2, 2, 2, 2, 2, 3, 3, 3, 5, 8], [1, 2, 3, 5, 5, 8, 12, 15, 25, 40, 100]
-        steps, rate = (200, 0.005) if "base" in card.training else (1000, 0.02)
-        return TrainConfig(steps, 4, ways, shots, 40, rate, validations=4, batched=False)
+        steps, rate = (200, 0.005) if "base" in card.training else (600, 0.02)
+        return TrainConfig(steps, 4, ways, shots, 40, rate, validations=2, batched=False)
 
     @classmethod
     def network_spec(cls, encoder: Encoder, shape: Sequence[int], network: str | None) -> Json:

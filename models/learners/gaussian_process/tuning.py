@@ -33,6 +33,9 @@ TASK_NETWORK = HyperNetwork(
     [f"{setting}.{name}" for setting in SETTINGS for name in ("column", *SHARED)] + ["damping"],
 )
 STEPS = 4
+MAX_STEPS = 12
+PRECISE_SHARE = 0.02
+"""Targets with less unexplained variance than this get more steps, as small faults show there."""
 STEP_SIZE = 0.5
 PRIOR_PRECISION = 0.5
 DECAY = 0.7
@@ -112,24 +115,30 @@ def tune(
         weights = (logs + scalars.T[:2, :, None]).exp()[:, :, groups.of_feature]
         return Kernel(weights[0], weights[1], *scalars.T[2:4].exp()), scalars[:, 4]
 
-    def gradient(offset: Tensor) -> Tensor:
+    def gradient(offset: Tensor) -> tuple[Tensor, bool]:
+        """Return the gradient [k, P], and whether the kernels already fit almost exactly."""
         (kernel, log_curvature), t = decode(offset), y
         if warp:
             bent = replace(warp, curvature=log_curvature.exp()[:, None, None])
             t = bent(y)
-        by, by_t = likelihood_gradient(kernel, u, t - t.mean(1, keepdim=True))
+        t = t - t.mean(1, keepdim=True)
+        by, by_t, residuals = likelihood_gradient(kernel, u, t)
+        precise = bool(residuals.square().sum() < PRECISE_SHARE * t.square().sum())
         by_warp = bent.likelihood_gradient(y, by_t) if warp else 0 * by.noise
         a, b = groups.total(torch.stack([by.additive, by.interaction]))
         column = a.new_zeros(len(a), columns).index_add(1, groups.column, a + b)
         scalars = torch.stack([a.sum(1), b.sum(1), by.amplitude, by.noise, by_warp], 1)
-        return torch.cat([a, b, column, scalars], 1).nan_to_num(0, 0, 0) + prior * offset
+        return torch.cat([a, b, column, scalars], 1).nan_to_num(0, 0, 0) + prior * offset, precise
 
     offset = first = second = torch.zeros_like(origin)
     momentum, damping = theta["momentum"].sigmoid(), shared["damping"][:, None].exp()
-    for step, rate in enumerate(theta["schedule"].exp()):
-        progress("tuning", step, len(theta["schedule"]))
-        g = gradient(offset)
+    for step in range(MAX_STEPS):
+        progress("tuning", min(step, STEPS - 1), STEPS)
+        g, precise = gradient(offset)
         first = torch.lerp(g, first, momentum) if step else g
         second = torch.lerp(g.square(), second, DECAY) if step else g.square()
+        rate = theta["schedule"][min(step, STEPS - 1)].exp()
         offset = offset - rate * step_size * first * (second + damping).rsqrt()
+        if step + 1 >= STEPS and not (warp and precise):
+            break
     return decode(offset)
