@@ -10,7 +10,11 @@ from dateutil import parser
 from kshot.models.examples import Cell
 
 EPOCH = datetime(1970, 1, 1)
+SERIAL_EPOCH = datetime(1899, 12, 30)
+SERIAL_DAYS = (10_000, 80_000)
+"""Spreadsheets count days from `SERIAL_EPOCH`. These are the years 1927 to 2119."""
 MAX_DATE_LENGTH = 64
+UNIX_TIMES = (3e8, 4e12)
 MIN_EPOCH_MILLISECONDS = 1e11
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -44,9 +48,16 @@ def read_date(cell: Cell, day_first: bool) -> datetime | None:
     return None if parts and date.day != int(parts["a" if day_first else "b"]) else date
 
 
-def read_unix_time(number: float) -> datetime | None:
-    """Return the time that lies this many seconds, or milliseconds, after the start of 1970."""
+def is_timestamp(number: float) -> bool:
+    """Say whether a number could be a recent time, as spreadsheets or Unix count it."""
+    return SERIAL_DAYS[0] <= number <= SERIAL_DAYS[1] or UNIX_TIMES[0] <= number <= UNIX_TIMES[1]
+
+
+def read_timestamp(number: float) -> datetime | None:
+    """Return the time for a spreadsheet's day number, or for Unix seconds or milliseconds."""
     with suppress(OverflowError):
+        if SERIAL_DAYS[0] <= number <= SERIAL_DAYS[1]:
+            return SERIAL_EPOCH + timedelta(number)
         return EPOCH + timedelta(seconds=number / (1 if number < MIN_EPOCH_MILLISECONDS else 1000))
     return None
 

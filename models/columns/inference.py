@@ -27,6 +27,8 @@ MAX_DETAILED_DATES = 16
 SAMPLED_CELLS = 100
 MIN_READABLE_SHARE = 0.8
 """A column holds numbers or dates if at least this share of its filled cells can be read so."""
+MIN_READABLE_CELLS = 3
+"""Beside this many such cells, one stray word is allowed too."""
 MAX_MIXED_CATEGORIES = 10
 """A few numbers beside a word, as in 1, 2, 3 and `4+`, are categories."""
 MIN_TEXT_WORDS = 3
@@ -40,6 +42,7 @@ ID_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|unnamed \d+|index|idx|(row|record|serial|line)( ?(no|num|number))?"
     r"|index level \d+|(customer|account|order|invoice|ticket|case) (no|num|number)|"
 )
+DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)( .*)?|.*ed (at|on)")
 CODE_NAME = re.compile(r"(.* )?(zip|zipcode|postcode|code|sku)")
 MEASURE_NAME = re.compile(
     r"(.* )?(year|month|week|day|hour|time|age|step|period|[txyz])s?( .*)?|\d+"
@@ -61,7 +64,7 @@ def infer_type(name: str, cells: Sequence[Cell]) -> ColumnType:
     distinct, words = set(filled), name_words(name)
     all_differ = len(distinct) >= MIN_ID_DISTINCT_SHARE * len(filled)
     sample = sorted(filled, key=str)[:: len(filled) // SAMPLED_CELLS + 1]
-    least = MIN_READABLE_SHARE * len(sample)
+    least = min(MIN_READABLE_SHARE * len(sample), max(len(sample) - 1, MIN_READABLE_CELLS))
 
     if not ID_NAME.fullmatch(words) and (
         sum(bool(dates.read_date(c, True) or dates.read_date(c, False)) for c in sample) >= least
@@ -74,7 +77,9 @@ def infer_type(name: str, cells: Sequence[Cell]) -> ColumnType:
     is_code = any(
         isinstance(c, str) and numbers.LEADING_ZERO.fullmatch(c.strip()) for c in distinct
     )
-    if is_numeric and not all(value % 1 == 0 for value in values):
+    if is_numeric and DATE_NAME.fullmatch(words) and all(map(dates.is_timestamp, values)):
+        return "date"
+    if len(values) >= least and any(value % 1 for value in values):
         return "number"
     if ID_NAME.fullmatch(words):
         return "ignore" if all_differ else "category"

@@ -24,7 +24,7 @@ MIN_SEASONAL_DAYS = 300
 def spelling(cell: Cell) -> str:
     """Return a cell as text, whatever its case, spacing and JSON type. Null is empty."""
     if isinstance(cell, str):
-        return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", cell).casefold().replace("\0", "").split())
     if isinstance(cell, bool):
         return "true" if cell else "false"
     return "" if cell is None else f"{cell:.16g}"
@@ -172,7 +172,7 @@ class DateColumn(Column):
         if date := dates.read_date(cell, day_first):
             return date
         number = as_number(cell, ".")
-        return None if number is None else dates.read_unix_time(number)
+        return None if number is None else dates.read_timestamp(number)
 
     @classmethod
     def fit(

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kshot.models.artifacts.initialization import CPU
-from kshot.models.columns.dates import read_date
+from kshot.models.columns.dates import read_date, read_timestamp
 from kshot.models.columns.inference import fit_column, infer_type
 from kshot.models.encoders import build_encoder
 from kshot.models.encoders.table import TableEncoder
@@ -31,6 +31,9 @@ TYPED = [
     ("version", [f"1.{n % 3}.{n % 4}" for n in N], "category"),
     ("when", [f"2025-03-{n + 1:02}" for n in N], "date"),
     ("when", [20250301.0 + n for n in N], "date"),
+    ("order_date", [45730.0 + 3 * n for n in N], "date"),
+    ("created_at", [1.74e9 + 5000 * n for n in N], "date"),
+    ("amount", ["1234.5", "about 87.25", "-15.75", "20.1"], "number"),
     ("Unnamed: 0", [0.0, 1.0, 2.0], "ignore"),
     ("instant", [float(n) for n in N], "ignore"),
     ("customerID", [f"{n}-QX" for n in N[:5]], "ignore"),
@@ -62,6 +65,11 @@ def test_every_usual_spelling_gives_the_same_date(days, minutes):
         assert read_date(moment.strftime(spelling), day_first=True) == moment, spelling
 
 
+@pytest.mark.parametrize("number", [45730.5, 1741953600.0, 1741953600000.0])
+def test_spreadsheet_and_unix_times_are_dates(number):
+    assert read_timestamp(number) == datetime(2025, 3, 14, 12)
+
+
 def test_day_and_month_that_could_be_either_get_a_warning_until_the_type_says_which():
     cells = ["03/04/2025", "05/06/2025"]
     assert "date-dmy" in fit_column("when", cells, "date", 10)[1][0]
@@ -78,7 +86,7 @@ def test_day_and_month_that_could_be_either_get_a_warning_until_the_type_says_wh
     [
         (["Yes", "No"], ["yes", "YES ", "true", True, 1.0]),
         (["Yes", "No", "Maybe"], ["yes", True]),
-        (["New  York", "Boston"], ["new york"]),
+        (["New  York", "Boston"], ["new york", "New York\0"]),
         (["02134", "10001"], [2134.0]),
         ([10001.0, 94110.0], ["10001"]),
     ],

@@ -30,6 +30,7 @@ SAVED = {
     "a title and empty rows": ("Sales, 2026,\n\n" + CLEAN + ",,\n\n").encode(),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN).encode(),
     "a trailing minus": CLEAN.replace("-2.25", "2.25-").encode(),
+    "a Markdown fence": f"```csv\n{CLEAN}```\n".encode(),
     "a total row": (CLEAN + "1232.25,Total,\n").encode(),
     "a failed formula": CLEAN.replace(",Köln", "#DIV/0!,Köln").encode(),
     "thousands and currency": CLEAN.replace("1234.5", '"$1,234.50"').encode(),

@@ -21,6 +21,8 @@ from kshot.models.examples import Cell
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 20
+CODE_FENCE = "```"
+"""A table that was copied from Markdown ends with this line."""
 UNNAMED = "Unnamed: "
 """A column without a heading is named by its position, as pandas does."""
 
@@ -133,7 +135,7 @@ def read_csv(text: str, wanted: set[str]) -> Table:
         if repeated := [name for name, n in Counter(names).items() if n > 1]:
             raise InputError(f"two columns are named {repeated[0]}")
         for row in rows:
-            if not "".join(row).strip() or [cell.strip() for cell in row] == header:
+            if "".join(row).strip() in ("", CODE_FENCE) or [cell.strip() for cell in row] == header:
                 continue
             if "".join(row[len(header) :]).strip():
                 raise InputError(
