@@ -12,22 +12,10 @@ import typer
 from kshot.cli import options
 from kshot.models.errors import KshotError
 
-COLUMN_TYPE = typer.Option(
-    help="TYPE is number, category, date, text or ignore. Can be repeated.",
-    rich_help_panel="Columns",
-    metavar="NAME=TYPE",
-)
+MAX_SHOWN_COLUMNS = 5
 PRIORS = typer.Option(
     help="How common the classes are: observed (the default), equal, or LABEL=SHARE,LABEL=SHARE."
 )
-
-
-def read_column_types(pairs: list[str]) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs):
-        raise typer.BadParameter(
-            "write NAME=TYPE, such as zip=category", param_hint="--column-type"
-        )
-    return {name: type for name, _, type in (pair.rpartition("=") for pair in pairs)}
 
 
 def read_priors(text: str) -> str | dict[str, float]:
@@ -51,7 +39,7 @@ def adapt(
     label_column: options.LabelColumn = "label",
     target_column: options.TargetColumn = "target",
     ignore_column: options.Ignored = None,
-    column_type: Annotated[list[str] | None, COLUMN_TYPE] = None,
+    column_type: options.ColumnTypes = None,
     priors: Annotated[str | None, PRIORS] = None,
 ) -> None:
     """Make a task on a running service. Prints a summary, or the task as JSON when piped."""
@@ -59,27 +47,39 @@ def adapt(
     from kshot.cli.terminal import errors, progress_bar, sanitize
     from kshot.models.data.reading.dataset import ColumnNames, read_dataset
 
-    task_options: dict[str, Any] = {"column_types": read_column_types(column_type or [])}
+    task_options: dict[str, Any] = {"column_types": options.read_column_types(column_type)}
     if priors is not None:
         task_options["priors"] = read_priors(priors)
+    client, mixed = Client(url), True
+    if initialization:
+        card = client.call("GET", f"/initializations/{quote(initialization, safe='')}")
+        mixed = card["kind"] == "features"
     names = ColumnNames(
-        text_column, image_column, label_column, target_column, ignored=ignore_column or ()
-    )
-    dataset, client = read_dataset(data, names), Client(url)
+        text_column, image_column, label_column, target_column,
+        ignored=ignore_column or (), mixed=mixed,
+    )  # fmt: skip
+    dataset = read_dataset(data, names)
+    for note in dataset.notes:
+        errors.print(sanitize(note))
+    if dataset.text_column and not initialization:
+        task_options["column_types"].setdefault(dataset.text_column, "text")
     support = [
         as_json(dataset.kind, e.input) | {"label": e.label, "target": e.target, "id": e.id}
         for e in dataset.examples()
     ]
+    places = dataset.places
+    if blank := dataset.unlabelled:
+        rows = zip(blank.inputs, blank.example_ids(), strict=True)
+        support += [as_json(blank.kind, value) | {"label": None, "id": id} for value, id in rows]
+        places = places + blank.places
     body = {"support": support, "initialization": initialization, **task_options}
     method, path = ("PUT", f"/tasks/{quote(id, safe='')}") if id else ("POST", "/tasks")
     with progress_bar(f"Adapting to {len(support):,} examples") as progress:
-        task = client.settled(client.call(method, path, body, dataset.places), progress)
+        task = client.settled(client.call(method, path, body, places), progress)
     if task["status"] == "failed":
         raise KshotError(f"the task {task['id']} failed: {task['error']}")
-    if count := task["unlabeled_count"]:
-        errors.print(f"{count:,} of {len(support):,} examples have no answer, and are unlabelled.")
     for warning in task["warnings"]:
-        errors.print(sanitize(f"warning: {with_places(warning, dataset.places)}"))
+        errors.print(sanitize(f"warning: {with_places(warning, places)}"))
     if sys.stdout.isatty():
         summarise(task)
     else:
@@ -101,4 +101,13 @@ def summarise(task: dict[str, Any]) -> None:
         print(f"Held-out accuracy: {percent(quality['accuracy'])} ({low} to {high})")
     if quality.get("rmse") is not None:
         print(f"Held-out error (RMSE): {quality['rmse']:.4g}")
+    if (baseline := quality.get("baseline")) is not None and "classes" in quality:
+        print(f"Always answering the commonest class: {percent(baseline)}")
+    elif baseline is not None:
+        print(f"Always answering the mean: {baseline:.4g}")
+    if columns := quality.get("columns"):
+        rows = [
+            (c["name"], task["column_types"][c["name"]], percent(c["importance"])) for c in columns
+        ]
+        show_table(["column", "type", "importance"], rows[:MAX_SHOWN_COLUMNS])
     print(f"Ready, from {task['initialization']}. Next: kshot predict {task['id']} DATA")

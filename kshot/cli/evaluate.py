@@ -53,11 +53,12 @@ def evaluate(
     from kshot.models.data.sampling.samplers import EpisodeSpec
     from kshot.models.evaluation.sweep import stages, sweep
 
+    initialization = find_initialization(name, data_dir, tenant, set_up(device, data_dir))
     columns = ColumnNames(
         text_column, image_column, label_column, target_column, task_column,
         group=group_column, ignored=ignore_column or (),
+        mixed=initialization.card.kind == "features",
     )  # fmt: skip
-    initialization = find_initialization(name, data_dir, tenant, set_up(device, data_dir))
     methods = stages(initialization, steps or (), transductive)
     regression = initialization.card.answers == ["target"]
     sizes = sorted(shots or ([5, 10, 20] if regression else [1, 5]))

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -27,4 +27,22 @@ TargetColumn = Annotated[str, column("Holds the numbers to predict.")]
 TaskColumn = Annotated[str, column("Says which task a row belongs to.")]
 GroupColumn = Annotated[str, column("Rows of one group are never both examples and queries.")]
 Ignored = Annotated[list[str] | None, column("Is not a feature. Can be repeated.")]
+ColumnTypes = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="TYPE is number, category, date, date-dmy, date-mdy, text or ignore. Can be repeated.",
+        rich_help_panel="Columns",
+        metavar="NAME=TYPE",
+    ),
+]
 Skipped = Annotated[list[str] | None, column("A label whose rows to leave out. Can be repeated.")]
+
+
+def read_column_types(pairs: list[str] | None) -> dict[str, Any]:
+    from kshot.models.columns.inference import ColumnType
+
+    parts = [pair.rpartition("=") for pair in pairs or ()]
+    if not all(name and type in get_args(ColumnType) for name, _, type in parts):
+        reason = f"write NAME=TYPE, where TYPE is one of {', '.join(get_args(ColumnType))}"
+        raise typer.BadParameter(reason, param_hint="--column-type")
+    return {name: type for name, _, type in parts}

@@ -12,6 +12,7 @@ from kshot.cli import options
 if TYPE_CHECKING:
     from kshot.models.data.reading.dataset import ColumnNames
     from kshot.models.data.sampling.distributions import Data
+    from kshot.models.training.options import TrainOptions
 
 
 def model(help: str, **limits: Any) -> Any:
@@ -23,15 +24,29 @@ def plan(*names: str, help: str, **limits: Any) -> Any:
 
 
 def read_data(name: str, columns: "ColumnNames", skipped: list[str] | None) -> "Data":
+    from kshot.cli.terminal import errors, sanitize
     from kshot.models.data.reading.dataset import read_dataset
     from kshot.models.data.synthetic.families import FAMILIES
 
     if name in FAMILIES and not Path(name).exists():
         return name
     dataset = read_dataset(Path(name), columns)
+    for note in dataset.notes:
+        errors.print(sanitize(f"{dataset.name}: {note}"))
     if skipped and dataset.labels:
         return dataset.where([str(label) not in skipped for label in dataset.labels])
     return dataset
+
+
+def warn_about_columns(data: "Data", choices: "TrainOptions") -> None:
+    """Show the warnings that a task with these rows would have."""
+    from kshot.cli.terminal import errors, sanitize
+    from kshot.models.encoders.table import TableEncoder
+
+    if not isinstance(data, str) and data.kind == TableEncoder.kind:
+        encoder = TableEncoder().with_types(choices.column_types or {})
+        for warning in encoder.fit(data.inputs).warnings:
+            errors.print(sanitize(f"warning: {warning}"))
 
 
 def command_line() -> str:
@@ -55,8 +70,8 @@ def train(
     learner: Annotated[
         str | None,
         model(
-            "kernel-ridge, deep, bayes-linear, maml, fomaml, meta-sgd, reptile, anil, protonet, "
-            "proto-maml, pooled, llama, mixture or dp-mixture."
+            "kernel-ridge, gaussian-process, deep, bayes-linear, maml, fomaml, meta-sgd, reptile, "
+            "anil, protonet, proto-maml, pooled, llama, mixture or dp-mixture."
         ),
     ] = None,
     network: Annotated[
@@ -97,6 +112,7 @@ def train(
     task_column: options.TaskColumn = "task",
     group_column: options.GroupColumn = "",
     ignore_column: options.Ignored = None,
+    column_type: options.ColumnTypes = None,
     skip_label: options.Skipped = None,
     tenant: options.Tenant = "default",
     shared: options.Shared = False,
@@ -118,6 +134,7 @@ def train(
 
     check_name(name)
     choices = TrainOptions(
+        column_types=options.read_column_types(column_type) or None,
         learner=learner, network=network, encoder=encoder, inner_steps=inner_steps,
         step_size=step_size, minibatch=minibatch, test_steps=test_steps, steps=steps, tasks=tasks,
         ways=ways or None, shots=shots or None, queries=queries, rate=rate, patience=patience,
@@ -126,7 +143,7 @@ def train(
     )  # fmt: skip
     columns = ColumnNames(
         text_column, image_column, label_column, target_column, task_column,
-        group=group_column, ignored=ignore_column or (),
+        group=group_column, ignored=ignore_column or (), mixed=bool(column_type),
     )  # fmt: skip
     processor = set_up(device, data_dir)
     if network and ":" in network:
@@ -141,6 +158,7 @@ def train(
     initialization = find_initialization(base, data_dir, tenant, processor) if base else None
     with progress_bar() as progress:
         parts = [read_data(part, columns, skip_label) for part in data]
+        warn_about_columns(parts[0], choices)
         pipeline = TrainingPipeline(
             name, parts, choices, processor, initialization, cache
         ).with_default_base()

@@ -68,4 +68,7 @@ class TableRow(Modality):
         from kshot.models.encoders.table import TableEncoder
 
         encoder = TableEncoder(dense=options.learner != "gaussian-process")
+        if general and options.column_types:
+            raise InputError(f"{options.learner} leaves the types of columns to each task")
+        encoder = encoder.with_types(options.column_types or {})
         return encoder if general else encoder.fit(inputs, ordered=True)

@@ -1,9 +1,10 @@
 """The options of a training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kshot.models.columns.inference import ColumnType
 from kshot.models.examples import Json
 
 
@@ -34,6 +35,7 @@ class TrainOptions:
     hold_out: int | None = None
     turn: bool = False
     distort: float = 0.0
+    column_types: Mapping[str, ColumnType] | None = None
 
 
 def given(**values: Any) -> Json:

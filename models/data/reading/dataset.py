@@ -62,6 +62,8 @@ class Dataset:
     ids: list[str] = field(default_factory=list)
     unlabelled: "Dataset | None" = None
     """These are the rows whose label or target is blank."""
+    text_column: str | None = None
+    """This column of a table of features was named as its text."""
     notes: tuple[str, ...] = ()
     """These tell the user how the data was read, such as which columns are not used."""
 
@@ -203,7 +205,10 @@ def read_rows(path: Path, names: ColumnNames, folder: Path | None = None) -> Dat
     places = [f"row {number + 1}" for number in range(len(inputs))]
     tasks, splits, groups, ids = map(strings, (names.task, names.split, names.group, names.id))
     dataset = Dataset(path.name, kind, inputs, places, labels, targets, tasks, splits, groups, ids)
-    return set_aside_blanks(replace(dataset, notes=tuple(notes)), str(label or target))
+    text_column = sources.get("text") if kind == "features" else None
+    return set_aside_blanks(
+        replace(dataset, notes=tuple(notes), text_column=text_column), str(label or target)
+    )
 
 
 def choose_kind(
@@ -224,7 +229,7 @@ def choose_kind(
         if useful:
             return "features", [
                 f"{source} counts beside {listed(useful)}; "
-                "to learn from the text alone, name text as the `initialization`"
+                "to learn from the text alone, choose the initialization named text"
             ]
     return kind, [f"only the column {source} is used, and not {listed(others)}"]
 

@@ -115,13 +115,14 @@ class TargetCalibration:
     ) -> "TargetCalibration":
         """Fit to held-out scores [n, 1] and warped targets [n, 1]."""
         settings, mean = TARGET_NETWORK(theta, statistics), t.mean()
-        total = (t - mean).square().mean().detach() + 1e-6
+        varies = t.max() > t.min()
+        total = torch.where(varies, (t - mean).square().mean().detach() + 1e-6, 1)
         squares, weight = (t - mean - scores).detach().square().sum(), 2 * settings["weight"].exp()
         # Scores that fit almost exactly need no shrinking.
         shrinkage = 1 + settings["shrinkage"].tanh() * (squares / len(t) / total).clamp(max=0.5)
         prior = total * settings["prior"].exp() / 4
         variance = (squares + weight * prior) / (len(t) + weight) * settings["width"].exp()
-        skew = variance.detach().sqrt() * 2 * settings["skew"].sigmoid()
+        skew = variance.detach().sqrt() * 2 * settings["skew"].sigmoid() * varies
         growth = (settings["growth"] - 1).sigmoid()
         explained = (total - variance).clamp(min=0).detach()
         return cls(warp, mean, shrinkage, variance, growth, explained, skew)

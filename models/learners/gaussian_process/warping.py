@@ -36,7 +36,8 @@ class Warp:
 
     @classmethod
     def of(cls, y: Tensor) -> "Warp":
-        unit = (y - y.min()).mean().clamp(min=1e-6)
+        unit = (y - y.min()).mean()
+        unit = torch.where(unit > 0, unit, 1)
         return cls(y.min(), unit, ((y.max() - y.min()) / unit).clamp(min=1), y.new_ones(()))
 
     def __call__(self, y: Tensor) -> Tensor:
