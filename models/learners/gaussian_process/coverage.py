@@ -55,7 +55,7 @@ class Coverage:
         importance = by_slot.square().mean(0)
         importance /= importance.sum() + 1e-30
         return cls(
-            metric, nearest.mean() + DISTANCE_FLOOR, border, importance, missing.to(u).mean(0)
+            metric, nearest.mean() + DISTANCE_FLOOR, border, importance, missing.to(u.dtype).mean(0)
         )
 
     def __call__(self, u: Tensor, examples: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -66,9 +66,9 @@ class Coverage:
         """
         distance = squared_distances(u.double(), examples.double(), self.metric.double()).amin(1)
         missing = slots.unpack_rows(x)[1] * self.importance
-        unexpected = distance.to(u) + 2 * missing @ (self.missing_rate == 0).to(u)
+        unexpected = distance.to(u.dtype) + 2 * missing @ (self.missing_rate == 0).to(u.dtype)
         lacking = missing @ (1 - self.missing_rate)
-        return distance.to(u) / self.usual, lacking, unexpected / (unexpected + self.border)
+        return distance.to(u.dtype) / self.usual, lacking, unexpected / (unexpected + self.border)
 
 
 def first_slots(kinds: Tensor) -> Tensor:

@@ -76,7 +76,7 @@ class Ensemble:
             self.kernels.member(member)(u.double(), self.examples[own].double()) @ alpha.double()
             for member, (own, alpha) in enumerate(zip(self.rows, self.weights, strict=True))
         ]
-        return torch.stack(scores).mean(0).to(u)
+        return torch.stack(scores).mean(0).to(u.dtype)
 
     def slopes(self, u: Tensor, directions: Tensor) -> Tensor:
         """Return the gradient [q, F] by u of the scores, projected on `directions` [q, C]."""
