@@ -119,11 +119,22 @@ def test_a_stored_database_serves_its_tasks_and_takes_edits(folder, store, tmp_p
             for number, answers in answers_by_version(then).items():
                 now = api.predict(task, then["inputs"], version=number)
                 assert_same_answers(now, answers, then["inputs"])
+            assert_priors_are_equal_until_an_edit(api, then)
             again = [then["examples"][0] | {"id": "again"}]
             reply = api.http.post(f"{path}?wait=100", json={"support": again})
             assert reply.status_code == 201, reply.text
+            assert reply.json()["priors"] == (task["labels"] and "observed")
         if folder == LEARNERS:
             assert_unfinished_work_finishes(api, expected)
+
+
+def assert_priors_are_equal_until_an_edit(api, then):
+    task, path = then["task"], f"/v1/tasks/{then['task']['id']}"
+    same = {name: task[name] for name in ("initialization", "descriptions")}
+    now = api.http.put(path, json={"support": then["examples"], **same}).json()
+    assert (now["version"], now["priors"]) == (task["version"], task["labels"] and "equal")
+    newest = api.http.get(f"{path}/versions").json()["items"][0]
+    assert (newest["live"], newest["quality"]) == (True, task["quality"])
 
 
 def assert_unfinished_work_finishes(api, expected):
