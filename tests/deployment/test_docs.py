@@ -26,7 +26,12 @@ def run(command, folder, **settings):
 
 
 @pytest.mark.parametrize(
-    ("page", "labels"), [("README.md", ["delivery", "b"]), ("docs/api.md", ["billing", None, "b"])]
+    ("page", "labels"),
+    [
+        ("README.md", ["delivery", "b"]),
+        ("docs/api.md", ["billing", None, "b"]),
+        ("docs/tasks.md", ["L3", "bug"]),
+    ],
 )
 def test_a_pages_examples_answer_correctly(embedded, tmp_path, page, labels):
     for name, folder in enumerate("ab"):
