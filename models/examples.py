@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 MAX_WARNINGS = 20
 MAX_NUMBER = 1e100
+RANDOM_SAMPLE_STEP = 4
+"""One input in this many belongs to the random sample, which its digest decides."""
 
 
 def check_number(value: float, place: str = "") -> None:
@@ -93,6 +95,16 @@ class Example:
     def digest(self) -> str:
         """The digest identifies the input, whatever its answer is."""
         return self.known_digest or digest_of(self.input)
+
+    @property
+    def in_random_sample(self) -> bool:
+        """Whether suggestions pick this input only at random, and never because of the model."""
+        return int(self.digest[-4:], 16) % RANDOM_SAMPLE_STEP == 0
+
+    @property
+    def is_representative(self) -> bool:
+        """Whether it can measure the task, which an example that the model chose can't."""
+        return not self.suggested or self.in_random_sample
 
 
 def check_labels(labels: Sequence[Label], place: str = "support") -> None:

@@ -39,11 +39,13 @@ DEFAULT_OPTIONS = TaskOptions()
 def class_shares(priors: Priors, counts: Mapping[Label, int]) -> dict[Label, float]:
     """Return each class's prior probability, given how many examples each has.
 
-    Classes that have no stated share divide the rest as they would under `observed`.
+    Classes that have no stated share divide the rest as they would under `observed`. A class
+    with no example counts as many as the rarest other, since it may just have been added.
     """
+    rarest = min(filter(None, counts.values()), default=0)
     stated = {} if isinstance(priors, str) else priors
     weights = {
-        label: 1 if priors == "equal" else count + PSEUDO_COUNT
+        label: 1 if priors == "equal" else (count or rarest) + PSEUDO_COUNT
         for label, count in counts.items()
         if str(label) not in stated
     }

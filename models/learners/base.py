@@ -60,6 +60,12 @@ class Learner(ABC, Generic[State]):
     """Whether it can only be trained on top of another initialization."""
     slow: ClassVar[bool] = False
     """Whether adapting takes seconds even for a small task."""
+    zero_shot: ClassVar[bool] = False
+    """Whether a class may have a name and no example."""
+    cross_validates: ClassVar[bool] = False
+    """Whether `diagnostics` gives each example's leave-one-out output."""
+    keeps_examples: ClassVar[bool] = False
+    """Whether `phi` holds the examples' features, which `neighbor_features` returns."""
 
     @abstractmethod
     def initial(self) -> Params:
@@ -74,6 +80,21 @@ class Learner(ABC, Generic[State]):
         """Answer the queries `x` [q, ...]. Each answer must depend on its own query alone."""
 
     # Serving.
+
+    def adapt_semi_supervised(
+        self, theta: Params, support: Support, unlabeled: Tensor | None
+    ) -> State:
+        """Return `phi` for a task with `unlabeled` inputs [u, ...], which most learners ignore."""
+        return self.adapt(theta, support)
+
+    def neighbor_features(self, theta: Params, phi: State, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return features of the queries [q, d] and of the examples [n, d] that `phi` keeps.
+
+        Two unrelated inputs lie at a squared distance of about 2, and other rows may follow the n.
+        If no examples are kept, the outputs stand in as the queries' features.
+        """
+        outputs = self.predict(theta, phi, x).values
+        return outputs, outputs[:0]
 
     def diagnostics(self, phi: State) -> Diagnostics:
         return Diagnostics()

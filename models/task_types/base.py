@@ -88,6 +88,16 @@ class TaskType(ABC):
     def quality(self, loo_outputs: Tensor, examples: Sequence[Example]) -> Json:
         """Return a task's `quality` from each example's leave-one-out output [n, N]."""
 
+    def calibrated(self, quality: Json) -> Self:
+        """Return the task type with whatever its replies take from the task's `quality`."""
+        return self
+
+    def uncertainty(self, output: Output) -> Tensor:
+        """Return [q] how much each query's true answer would teach, which is not negative."""
+        if output.stddev is None:
+            return output.values.new_ones(len(output.values))
+        return output.stddev.square()
+
     @abstractmethod
     def reply(
         self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD

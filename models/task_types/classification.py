@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -13,27 +13,15 @@ from torch import Tensor
 from kshot.models.examples import Example, Json, Label, sorted_labels
 from kshot.models.task_options import DEFAULT_OPTIONS, TaskOptions, class_shares
 from kshot.models.task_types.base import (
-    MAX_LISTED,
     UNKNOWN_THRESHOLD,
-    Z_95,
     Output,
     TaskType,
     as_list,
 )
+from kshot.models.task_types.held_out import HeldOutAnswers
 
 if TYPE_CHECKING:
     from kshot.models.artifacts.card import Card
-
-SUSPECT_PROBABILITY = 0.8
-"""An example is listed as mislabelled if another class gets this probability without it."""
-
-
-def wilson_interval(share: float, count: float) -> list[float]:
-    """Return the 95% interval of a share that was observed in `count` trials."""
-    pull = Z_95**2 / count
-    centre = (share + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return [round(max(centre - half, 0), 4), round(min(centre + half, 1), 4)]
 
 
 @dataclass(frozen=True)
@@ -43,6 +31,9 @@ class Classification(TaskType):
     labels: Sequence[Label] = ()
     log_priors: Sequence[float] = ()
     """This is empty if all classes are equally likely."""
+    target_precision: float | None = None
+    thresholds: Sequence[float | None] = ()
+    """With a target precision, this is the least confidence to accept for each class, if any."""
 
     name = "classification"
     answer = "label"
@@ -63,7 +54,8 @@ class Classification(TaskType):
         counts = Counter(e.label for e in examples if e.label is not None)
         labels = sorted_labels([*counts, *options.classes])
         shares = class_shares(options.priors, {label: counts[label] for label in labels}).values()
-        return cls(labels, [*map(math.log, shares)] if len(set(shares)) > 1 else ())
+        log_priors = [*map(math.log, shares)] if len(set(shares)) > 1 else ()
+        return cls(labels, log_priors, options.target_precision)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Return the posterior [q, N] from a learner's logits, which may have spare columns."""
@@ -72,9 +64,13 @@ class Classification(TaskType):
             logits = logits + logits.new_tensor(self.log_priors)
         return logits.softmax(1)
 
-    def encode(self, examples: Sequence[Example]) -> Tensor:
+    def numbers(self, examples: Sequence[Example]) -> Tensor:
+        """Return the index [n] of each example's class."""
         numbers: dict[Label | None, int] = {label: n for n, label in enumerate(self.labels)}
-        return F.one_hot(torch.tensor([numbers[e.label] for e in examples]), len(numbers)).float()
+        return torch.tensor([numbers[e.label] for e in examples], dtype=torch.long)
+
+    def encode(self, examples: Sequence[Example]) -> Tensor:
+        return F.one_hot(self.numbers(examples), len(self.labels)).float()
 
     def sample_weights(self, y: Tensor, mask: Tensor) -> Tensor:
         """The weights of each class add up to 1, so that all classes count equally."""
@@ -94,34 +90,23 @@ class Classification(TaskType):
         return score - baseline
 
     def quality(self, loo_outputs: Tensor, examples: Sequence[Example]) -> Json:
-        """A class's only example can't be left out, so it is not scored."""
-        y, labels = self.encode(examples), self.labels
-        sizes, truth = y.sum(0), y.argmax(1)
-        confidence, guess = self.probabilities(loo_outputs).max(1)
-        scored = sizes[truth] > 1
-        recalls = ((guess == truth).to(y) @ y / sizes).tolist()
-        classes = [
-            {"label": label, "examples": int(n), "accuracy": round(recall, 4) if n > 1 else None}
-            for label, n, recall in zip(labels, sizes.tolist(), recalls, strict=True)
-        ]
-        quality: Json = {"accuracy": None, "interval": None, "classes": classes}
-        if count := int(scored.sum()):
-            accuracy = int((guess == truth)[scored].sum()) / count
-            quality["accuracy"] = round(accuracy, 4)
-            quality["interval"] = wilson_interval(accuracy, count)
-            quality["baseline"] = round(int(sizes.max()) / count, 4)  # Always the commonest class.
-        mistakes = [
-            (float(confidence[row]), row, labels[int(truth[row])], labels[int(guess[row])])
-            for row in (scored & (guess != truth)).nonzero()[:, 0].tolist()
-        ]
-        pairs = Counter((label, other) for _, _, label, other in mistakes).most_common(MAX_LISTED)
-        quality["confused"] = [{"label": a, "predicted": b, "count": n} for (a, b), n in pairs]
-        quality["suspects"] = [
-            {"example_id": examples[row].id, "label": a, "predicted": b, "confidence": round(p, 4)}
-            for p, row, a, b in sorted(mistakes, reverse=True)[:MAX_LISTED]
-            if p >= SUSPECT_PROBABILITY
-        ]
-        return quality
+        truth, (confidence, guess) = self.numbers(examples), self.probabilities(loo_outputs).max(1)
+        answers = HeldOutAnswers(self.labels, examples, truth, confidence, guess)
+        quality = answers.accuracy() | {"classes": answers.classes()} | answers.mistakes()
+        return quality | (
+            answers.acceptance(self.target_precision) if self.target_precision else {}
+        )
+
+    def calibrated(self, quality: Json) -> Self:
+        if not self.target_precision:
+            return self
+        thresholds = [quality["threshold"] if c["examples"] else None for c in quality["classes"]]
+        return replace(self, thresholds=thresholds)
+
+    def uncertainty(self, output: Output) -> Tensor:
+        """It is one less the margin between the two likeliest classes."""
+        best = self.probabilities(output.values).topk(2).values
+        return best[:, 1] - best[:, 0] + 1
 
     def reply(
         self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD
@@ -131,7 +116,7 @@ class Classification(TaskType):
             part[:, :top_k].tolist() for part in probabilities.sort(descending=True, stable=True)
         )
         novelties = as_list(output.novelty, len(ranked))
-        return [
+        replies: list[Json] = [
             {
                 "label": self.labels[classes[0]],
                 "confidence": shares[0],
@@ -144,6 +129,12 @@ class Classification(TaskType):
             }
             for shares, classes, novelty in zip(ranked, order, novelties, strict=True)
         ]
+        if self.thresholds:
+            for reply, classes in zip(replies, order, strict=True):
+                least = self.thresholds[classes[0]]
+                confident = least is not None and reply["confidence"] >= least
+                reply["accept"] = confident and not reply["unknown"]
+        return replies
 
 
 CLASSIFICATION = Classification()

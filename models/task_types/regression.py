@@ -88,11 +88,12 @@ class Regression(TaskType):
         return 100 * (baseline - score) / (max(baseline, score) or 1)
 
     def quality(self, loo_outputs: Tensor, examples: Sequence[Example]) -> Json:
-        if len(examples) < 2:
-            return {"rmse": None, "interval": None, "suspects": []}
+        scored = torch.tensor([example.is_representative for example in examples])
+        if scored.sum() < 2:
+            return {"rmse": None, "interval": None, "held_out": 0, "suspects": []}
         targets, values = targets_of(examples), self.decode(loo_outputs)
         errors = (values - targets).abs()
-        squares = (errors / self.spread).square()
+        squares = (errors[scored] / self.spread).square()
         margin = Z_95 * squares.std() / math.sqrt(len(squares))
         bounds = (squares.mean() + torch.stack([-margin, 0 * margin, margin])).clamp(min=0)
         low, rmse, high = (bounds.sqrt() * self.spread).tolist()
@@ -107,8 +108,9 @@ class Regression(TaskType):
             if errors[row] > SUSPECT_DEVIATIONS * usual
         ]
         # This is the leave-one-out error of always answering the mean.
-        baseline = float(targets.std(correction=0)) * len(targets) / (len(targets) - 1)
-        return {"rmse": rmse, "interval": [low, high], "baseline": baseline, "suspects": suspects}
+        baseline = float(targets[scored].std(correction=0)) * len(squares) / (len(squares) - 1)
+        estimate = {"rmse": rmse, "interval": [low, high], "held_out": len(squares)}
+        return estimate | {"baseline": baseline, "suspects": suspects}
 
     def reply(
         self, output: Output, top_k: int | None = None, threshold: float = UNKNOWN_THRESHOLD

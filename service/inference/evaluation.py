@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kshot.models.examples import Example, Json
 from kshot.models.task_types.base import Z_95
-from kshot.models.task_types.classification import wilson_interval
+from kshot.models.task_types.held_out import wilson_interval
 
 Floats = NDArray[np.float64]
 RESAMPLES = 1000

@@ -25,7 +25,7 @@ class ClassQuality(Record, total=False):
     label: Label
     examples: int
     accuracy: float | None
-    """This is null for a class of one example."""
+    """This is null for a class with no example that could be scored."""
 
 
 class Confusion(Record, total=False):
@@ -58,6 +58,8 @@ class Quality(Record, total=False):
     rmse: float | None
     interval: list[float | None] | None
     """The 95% interval of `accuracy` or `rmse`."""
+    held_out: int
+    """The number of examples that the estimate rests on. Those that a model chose are left out."""
     baseline: float | None
     """The `accuracy` of always answering the commonest class, or the `rmse` of the mean."""
     columns: list[ColumnImportance]

@@ -38,6 +38,7 @@ class BayesLinearState(NetworkState):
 @dataclass(frozen=True, kw_only=True)
 class BayesLinear(NetworkLearner[BayesLinearState]):
     state_class = BayesLinearState
+    cross_validates = True
     adapt_batch = Learner.adapt_each  # Padding would only make each solve larger.
 
     def initial(self) -> Params:

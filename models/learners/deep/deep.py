@@ -131,6 +131,8 @@ class Deep(Learner[DeepState]):
     answers = ("label",)
     needs_base = True
     slow = True
+    cross_validates = True
+    keeps_examples = True
 
     @property
     def tuner(self) -> Tuner:
@@ -205,6 +207,9 @@ class Deep(Learner[DeepState]):
             loo_scores=best.scores,
         )
         return DeepState(head, adapters, support.y.new_tensor(best.strength))
+
+    def neighbor_features(self, theta: Params, phi: DeepState, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head.neighbor_features(theta, phi.head, self.views(x, [phi.adapters])[0])
 
     def diagnostics(self, phi: DeepState) -> Diagnostics:
         return self.head.diagnostics(phi.head)._replace(strength=phi.strength)

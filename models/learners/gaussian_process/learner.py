@@ -54,6 +54,8 @@ class GaussianProcess(Learner[TableState]):
 
     state_class = TableState
     general = True
+    cross_validates = True
+    keeps_examples = True
 
     def initial(self) -> Params:
         return tuning.initial() | calibration.initial()
@@ -87,6 +89,10 @@ class GaussianProcess(Learner[TableState]):
         assert phi.targets
         stddev = phi.targets.stddev(scores, distance, lacking)
         return Output(phi.targets.values(scores), stddev, novelty)
+
+    def neighbor_features(self, theta: Params, phi: TableState, x: Tensor) -> tuple[Tensor, Tensor]:
+        scales = phi.coverage.metric.sqrt()
+        return phi.features(x) * scales, phi.ensemble.examples * scales
 
     def diagnostics(self, phi: TableState) -> Diagnostics:
         return Diagnostics(phi.held_out, importance=phi.coverage.importance)

@@ -18,11 +18,11 @@ MIN_DISTANCE = 0.05
 """This is added to the usual squared distance between neighbours, which repeats can make 0."""
 
 
-def fit_logit_scale(log_prior: Tensor, scores: Tensor, y: Tensor) -> Tensor:
-    """Return the factor that turns leave-one-out `scores` [n, N] into logits for the labels `y`.
+def log_scale_posterior(log_prior: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """Return the unnormalised log posterior on `LOG_SCALE_GRID`, given the labels `y` [n, N].
 
-    Its logarithm is the posterior mean under a Gamma prior with the mean exp(`log_prior`). All
-    classes count equally, so unequal classes count as fewer examples: their effective sample size.
+    The logit scale has a Gamma prior with the mean exp(`log_prior`). All classes count equally, so
+    unequal classes count as fewer examples: their effective sample size.
     """
     grid = torch.linspace(*LOG_SCALE_GRID, device=y.device)
     weights = y / y.sum(0).clamp(min=1)
@@ -32,7 +32,13 @@ def fit_logit_scale(log_prior: Tensor, scores: Tensor, y: Tensor) -> Tensor:
     for rows, own in zip(*chunks, strict=True):
         log_probabilities = (grid.exp()[:, None, None] * rows).log_softmax(2)
         posterior = posterior + log_probabilities.flatten(1) @ own.flatten()
-    return (posterior.softmax(0) @ grid).exp()
+    return posterior
+
+
+def fit_logit_scale(log_prior: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """Return the factor that turns leave-one-out `scores` [n, N] into logits for the labels `y`."""
+    posterior = log_scale_posterior(log_prior, scores, y).softmax(0)
+    return (posterior @ torch.linspace(*LOG_SCALE_GRID, device=y.device)).exp()
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,26 @@ from kshot.models.errors import KshotError
 from kshot.models.examples import Json
 from kshot.models.learners.base import Diagnostics, Learner
 from kshot.models.learners.kernel import losses, ridge
-from kshot.models.learners.kernel.base import Kernel, TaskStatistics, calibration_rows, sample_rows
+from kshot.models.learners.kernel.base import (
+    FeatureMap,
+    Kernel,
+    TaskStatistics,
+    calibration_rows,
+    sample_rows,
+)
 from kshot.models.learners.kernel.calibration import ErrorModel, fit_logit_scale
 from kshot.models.learners.kernel.kernels import build_kernel
 from kshot.models.learners.kernel.metric import apply_metric, fit_metric
-from kshot.models.learners.kernel.names import Names, fit_names
+from kshot.models.learners.kernel.names import fit_names
 from kshot.models.learners.kernel.novelty import fit_detector
+from kshot.models.learners.kernel.self_training import Pool, is_worthwhile, self_train
 from kshot.models.learners.kernel.state import KernelState, Regressor
+from kshot.models.learners.kernel.zero_shot import (
+    centred_with_names,
+    empty_class_bias,
+    judged_by_score,
+    prior_logit_scale,
+)
 from kshot.models.progress import Progress, silent
 from kshot.models.task_types.base import Output
 from kshot.models.training.config import TrainConfig
@@ -61,70 +74,102 @@ class KernelRidge(Learner[KernelState]):
     state_class = KernelState
     family = "kernel"
     general = True
+    zero_shot = True
+    keeps_examples = True
+    cross_validates = True
 
     def initial(self) -> Params:
         weights = {name: torch.tensor(value) for name, value in INITIAL_WEIGHTS.items()}
         return weights | self.kernel.initial()
 
     def adapt(self, theta: Params, support: Support) -> KernelState:
+        return self.adapt_semi_supervised(theta, support, None)
+
+    def adapt_semi_supervised(
+        self, theta: Params, support: Support, unlabeled: Tensor | None
+    ) -> KernelState:
         """Fit the features and the regression, and calibrate by its leave-one-out predictions."""
         y, mean, spread = standardised(support)
-        mapped = replace(support, x=apply_metric(theta, support.x), y=y)
-        feature_map = self.kernel.fit(theta, mapped)
-        x, names = self.kernel.features(feature_map, mapped.x), None
-        if support.names.any():
-            features = self.kernel.features(feature_map, apply_metric(theta, support.names))
-            names = fit_names(theta, features, x, y)
-        regressor, loo_scores = self.regress(theta, replace(mapped, x=x), names)
+        feature_map, features = self.fit_features(theta, replace(support, y=y))
+        regressor, loo_scores, agreement = self.regress(theta, features)
 
-        unweighted = self.kernel.unweighted(feature_map, support.x.detach())
-        statistics, rows = TaskStatistics.of(unweighted, y), calibration_rows(y)
+        # With no example at all, the names stand in for the examples as the detector's points.
+        points = self.kernel.unweighted(
+            feature_map, support.x.detach() if len(y) else support.names
+        )
         classes = torch.ones_like(y) if support.regression else y
-        detector, nearest = fit_detector(theta, statistics, unweighted, classes, loo_scores, rows)
-        phi = KernelState(feature_map, regressor, detector)
+        classes = classes if len(y) else torch.eye(y.shape[1], device=y.device)
+        statistics, rows = TaskStatistics.of(points, classes), calibration_rows(classes)
         if support.regression:
-            return replace(
-                phi,
-                regressor=replace(regressor, weights=regressor.weights * spread, bias=mean),
-                errors=ErrorModel.fit(theta, y - loo_scores, nearest[:, 0], spread),
-                loo_scores=mean + spread * loo_scores,
+            detector, nearest = fit_detector(theta, statistics, points, classes, loo_scores, rows)
+            regressor = replace(regressor, weights=regressor.weights * spread, bias=mean)
+            errors = ErrorModel.fit(theta, y - loo_scores, nearest[:, 0], spread)
+            loo_scores = mean + spread * loo_scores
+            return KernelState(
+                feature_map, regressor, detector, errors=errors, loo_scores=loo_scores
             )
 
-        agreement = names.agreement.detach() if names else y.new_zeros(())
-        named = torch.full_like(agreement, names is not None)
+        named = support.names.any().to(y)
         log_prior = statistics.linear(theta["logit_scale.prior"], agreement, named)
-        scored = rows[y[rows] @ y.sum(0) > 1]
-        return replace(
-            phi,
-            logit_scale=fit_logit_scale(log_prior, loo_scores[scored], y[scored]),
-            loo_scores=loo_scores,
-            loo_nearest=nearest,
-        )
+        scored, pool_scores = rows[classes[rows] @ y.sum(0) > 1], None
+        if unlabeled is not None and support.x.dim() == 3 and is_worthwhile(y, len(unlabeled)):
+            x = self.kernel.features(feature_map, apply_metric(theta, unlabeled))
+            regressor, loo_scores = self_train(
+                Pool.of(x, feature_map.weights),
+                features,
+                lambda part: self.regress(theta, part)[:2],
+                log_prior,
+                self.progress,
+            )
+            pool_scores = None if y.any(0).all() else regressor(x)
+        if len(y):
+            logit_scale = fit_logit_scale(log_prior, loo_scores[scored], y[scored])
+        else:
+            logit_scale = y.new_tensor(prior_logit_scale(y.shape[1], pool_scores is not None))
+        scores = loo_scores if len(y) else classes
+        detector, nearest = fit_detector(theta, statistics, points, classes, scores, rows)
+        if not (seen := y.any(0)).all():
+            detector = judged_by_score(detector, ~seen | (seen.sum() < 2), pool_scores)
+        phi = KernelState(feature_map, regressor, detector, logit_scale)
+        return replace(phi, loo_scores=loo_scores, loo_nearest=nearest)
 
-    def regress(
-        self, theta: Params, support: Support, names: Names | None
-    ) -> tuple[Regressor, Tensor]:
-        """Fit a support set of features, and return its leave-one-out scores [n, N] too."""
-        gamma = theta["ridge.log_gamma"].exp()
+    def fit_features(self, theta: Params, support: Support) -> tuple[FeatureMap, Support]:
+        """Return the task's feature map, and the support set with the features that it gives."""
+        named, x = bool(support.names.any()), apply_metric(theta, support.x)
+        names = apply_metric(theta, support.names) if named else support.names
+        fitted = self.kernel.fit(theta, mapped := replace(support, x=x, names=names))
+        if named and not support.y.any(0).all():
+            fitted = centred_with_names(fitted, mapped)
+        names = self.kernel.features(fitted, names) if named else names
+        return fitted, replace(support, x=self.kernel.features(fitted, x), names=names)
+
+    def regress(self, theta: Params, support: Support) -> tuple[Regressor, Tensor, Tensor]:
+        """Fit a support set of features.
+
+        It also returns the leave-one-out scores [n, N], and the names' agreement with the examples.
+        """
+        gamma, agreement = theta["ridge.log_gamma"].exp(), support.y.new_zeros(())
         x, y, noise = support.x, support.y, noise_of(theta, support, gamma)
+        names = fit_names(theta, support.names, x, y) if support.names.any() else None
         if names:
             x, y = torch.cat([x, names.x]), torch.cat([y, names.y])
-            noise = torch.cat([noise, names.noise])
+            noise, agreement = torch.cat([noise, names.noise]), names.agreement.detach()
         # The noise of targets can be too small for single precision.
         dtype = torch.float64 if support.regression else torch.float32
         weights, loo = ridge.solve(x, y, noise, gamma, dtype, self.progress)
         if support.regression:
-            return Regressor(x, gamma, weights), loo
+            return Regressor(x, gamma, weights), loo, agreement
 
         # A small class gets lower scores, and leaving an example out makes its class smaller.
         sizes, exponent = support.y.sum(0), -theta["ridge.class_size_exponent"]
-        weights = weights * (sizes.clamp(min=1) / sizes.mean()).pow(exponent)
-        loo = loo[: len(support.y)] * ((sizes - support.y).clamp(min=1) / sizes.mean()).pow(
-            exponent
-        )
+        usual = sizes.clamp(min=1).mean()
+        weights = weights * (sizes.clamp(min=1) / usual).pow(exponent)
+        loo = loo[: len(support.y)] * ((sizes - support.y).clamp(min=1) / usual).pow(exponent)
         if not names:
-            return Regressor(x, gamma, weights), loo
-        return Regressor(x, gamma, weights, names.linear), loo + support.x @ names.linear.T
+            return Regressor(x, gamma, weights), loo, agreement
+        bias = None if sizes.all() else empty_class_bias(sizes)
+        loo = loo + support.x @ names.linear.T + (0 if bias is None else bias)
+        return Regressor(x, gamma, weights, names.linear, bias), loo, agreement
 
     def scores(self, theta: Params, phi: KernelState, x: Tensor) -> Tensor:
         """Return [q, N] the predicted targets, or the logits before they are scaled."""
@@ -138,6 +183,12 @@ class KernelRidge(Learner[KernelState]):
         scores, nearest = self.scores(theta, phi, x), self.nearest(phi, x)
         stddev = phi.errors.stddev(nearest[:, 0]) if phi.errors else None
         return Output(phi.outputs(scores), stddev, phi.detector.novelty(nearest, scores))
+
+    def neighbor_features(
+        self, theta: Params, phi: KernelState, x: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        queries = self.kernel.features(phi.feature_map, apply_metric(theta, x))
+        return queries, phi.regressor.examples.float()
 
     def diagnostics(self, phi: KernelState) -> Diagnostics:
         return Diagnostics(None if phi.loo_scores is None else phi.outputs(phi.loo_scores))

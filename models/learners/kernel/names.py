@@ -29,18 +29,21 @@ class Names(NamedTuple):
 
 def fit_names(theta: Params, names: Tensor, x: Tensor, y: Tensor) -> Names:
     """Weigh the features of the `names` [N, d], zero where there is none, against `x` [n, d]."""
-    named, sizes = names.any(1), y.sum(0).clamp(min=1)
+    named, seen, sizes = names.any(1), y.any(0), y.sum(0).clamp(min=1)
     # Names differ from examples in a common way, which says nothing of any class.
     names = F.normalize(names - names.sum(0) / (named.sum() + 1)) * named[:, None]
     own = (y.T @ x * names).sum(1)
     others = (names @ x.sum(0) - own) / (len(y) - sizes).clamp(min=1)
-    agreement = (own / sizes - others)[named].mean() / AGREEMENT_UNIT
+    checked = named & seen
+    agreement = (own / sizes - others)[checked].sum() / checked.sum().clamp(min=1) / AGREEMENT_UNIT
     intercept, slope = theta["names.trust"]
     trust = (intercept + slope * agreement).sigmoid()
+    # A class with no example has only its name, and the others' names must compete with that.
+    trust = torch.where(seen, 1 - (1 - trust) * seen.to(y).mean(), 1)
     return Names(
         names[named],
         torch.eye(len(names), device=x.device)[named],
-        (theta["names.log_noise"].exp() / (trust + 1e-6)).expand(len(names))[named],
+        (theta["names.log_noise"].exp() / (trust + 1e-6))[named],
         names * (trust * theta["names.log_weight"].exp() / sizes.sqrt())[:, None],
         agreement,
     )

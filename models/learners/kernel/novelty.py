@@ -21,7 +21,15 @@ SOFTNESS = 0.04
 DISTANCE_OFFSET = 0.5
 """This is added to a squared distance before its logarithm is taken."""
 FAR = 4.0
-"""This stands for the squared distance from the only example of a task to the others."""
+"""This stands for the squared distance from the only example of a task to the others.
+
+A class with no example has this in each coordinate of its centre, which no query is near.
+"""
+
+
+def lead_of(scores: Tensor) -> Tensor:
+    """Return [q] how far the best of each query's `scores` [q, N] lies above their mean."""
+    return scores.amax(1) - scores.mean(1)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class NoveltyDetector:
     """[3] for the nearest example, the nearest centre and the best class's score."""
     thresholds: Tensor | None = None
     """[N] a query whose in-distribution score is below that of its class is unknown."""
+    by_score: Tensor | None = None
+    """[N] true for a class with no example to be near, whose queries count by their score alone."""
 
     def nearest(self, x: Tensor) -> Tensor:
         """Return [q, 2] the squared distances from `x` to the nearest example and centre."""
@@ -63,7 +73,10 @@ class NoveltyDetector:
     def margins(self, nearest: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Return each query's in-distribution score [q] and its threshold [q]."""
         assert self.thresholds is not None
-        return self.in_distribution_score(nearest, scores), self.thresholds[scores.argmax(1)]
+        values, predicted = self.in_distribution_score(nearest, scores), scores.argmax(1)
+        if self.by_score is not None:
+            values = torch.where(self.by_score[predicted], lead_of(scores), values)
+        return values, self.thresholds[predicted]
 
     def novelty(self, nearest: Tensor, scores: Tensor) -> Tensor | None:
         """Return [q] from 0 to 1. It is above one half for a query that is unknown."""
@@ -81,7 +94,7 @@ def fit_detector(
     `x` [n, d] holds unweighted features, and `y` and `scores` [n, N] classes and their scores.
     """
     sizes, weights = y.sum(0), theta["novelty.weights"].softmax(0)
-    centres = y.T @ x / sizes.clamp(min=1)[:, None]
+    centres = torch.where(sizes[:, None] > 0, y.T @ x / sizes.clamp(min=1)[:, None], FAR)
     detector = NoveltyDetector(x, centres, statistics.log_spread.exp(), weights)
     nearest = detector.loo_nearest(y, rows)
     values = detector.in_distribution_score(nearest, scores[rows])

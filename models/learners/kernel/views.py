@@ -56,7 +56,7 @@ class ViewKernel:
     def features(self, fitted: FeatureMap, x: Tensor) -> Tensor:
         """A view that is all zeros, as a label's name may have, stays so."""
         centred = x - fitted.centre
-        lengths = centred.norm(dim=-1, keepdim=True).clamp(min=1e-12)
+        lengths: Tensor = centred.norm(dim=-1, keepdim=True).clamp(min=1e-12)
         return (centred * (fitted.weights[:, None] / lengths * x.any(-1, keepdim=True))).flatten(1)
 
     def unweighted(self, fitted: FeatureMap, x: Tensor) -> Tensor:
