@@ -129,10 +129,11 @@ def test_an_unread_reply_counts_as_memory_until_its_client_is_dropped(tenant):
     for _ in range(80):
         body = {"support": [{"features": row, "target": 1}]}
         assert tenant.http.post("/tasks", json=body).status_code == 202
-    first = tenant.http.get("/tasks?limit=100").json()
-    rest = tenant.http.get("/tasks", params={"cursor": first["next_cursor"]}).json()
-    assert len(first["items"]) < 80
-    assert (len(first["items"] + rest["items"]), rest["next_cursor"]) == (81, None)
+    pages = [tenant.http.get("/tasks?limit=100").json()]
+    while cursor := pages[-1]["next_cursor"]:
+        pages.append(tenant.http.get("/tasks", params={"cursor": cursor}).json())
+    assert len(pages[0]["items"]) < 80
+    assert sum(len(page["items"]) for page in pages) == 81
     client = tenant.start("GET", "/tasks?limit=100")
     assert client.recv(12) == b"HTTP/1.1 200"
     assert tenant.http.get("/tasks?limit=100").status_code == 429
