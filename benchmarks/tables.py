@@ -25,8 +25,9 @@ UNSEEN = {
     *("breast_cancer", "california_housing", "energy", "heart"),
     *("pima", "telco_churn", "wine_quality", "wine_reviews"),
 }
-"""These tables were first scored after the learner's design had been fixed."""
+"""No choice in the learner's design was tried out on these tables."""
 FREE_TEXT = {"airline_tweets": ["text"], "wine_reviews": ["description", "title"]}
+TEXT_ROWS = 200
 CALIBRATION_BINS = 10
 Z_90 = 1.645
 
@@ -143,7 +144,7 @@ def main(
             for path in sorted((data / "tables").glob("*.parquet"))
         }
         report_size(rows, results, cache)
-        if rows >= 200:
+        if rows == TEXT_ROWS:
             header = ["Table", "All columns", "Text alone", "Text alone, `text`", "Others alone"]
             table(f"Skill with free text, at {rows} rows", header, text_rows(results, start))
 

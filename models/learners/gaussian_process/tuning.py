@@ -37,6 +37,9 @@ MAX_STEPS = 12
 PRECISE_SHARE = 0.02
 """Targets with less unexplained variance than this get more steps, as small faults show there."""
 STEP_SIZE = 0.5
+MAX_TRAINED_ROWS = 240
+LARGE_TASK_EXPONENT = 0.6
+"""Gradients grow with the rows, so past the sizes of meta-training the steps are shortened."""
 PRIOR_PRECISION = 0.5
 DECAY = 0.7
 """The decay of the running mean of squared gradients, by which steps are divided."""
@@ -106,7 +109,8 @@ def tune(
         scalars,
     ]
     sizes, origin = [part.shape[1] for part in start], torch.cat(start, 1)
-    step_size = STEP_SIZE * torch.cat(setting("step"), 1).exp()
+    brake = min(1, MAX_TRAINED_ROWS / u.shape[1]) ** LARGE_TASK_EXPONENT
+    step_size = brake * STEP_SIZE * torch.cat(setting("step"), 1).exp()
     prior = PRIOR_PRECISION * torch.cat(setting("prior"), 1).exp()
 
     def decode(offset: Tensor) -> tuple[Kernel, Tensor]:
