@@ -124,6 +124,20 @@ def page(
     return read(connection, task_pk, True, after, count, where)
 
 
+def unlabeled_among(
+    connection: sa.Connection, task_pk: int, ids: Sequence[str], limit: int
+) -> list[StoredExample]:
+    """Return the first of `ids` that are unlabelled, as many of `limit` as fit on one page."""
+
+    def in_order(wanted: Sequence[str], content: bool) -> list[StoredExample]:
+        where = matching(unlabeled=True, ids=wanted)
+        found = {e.id: e for e in read(connection, task_pk, content, where=where)}
+        return [found[id] for id in wanted if id in found]
+
+    first = in_order(ids, content=False)[:limit]
+    return in_order([example.id for example in first[: fitting(first)]], content=True)
+
+
 def of_version(
     connection: sa.Connection, task_pk: int, version: int, encoder: str
 ) -> tuple[list[StoredExample], dict[str, bytes]] | None:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
+from torch import Tensor
 
 from kshot.models.errors import InputError
 from kshot.models.examples import Label
@@ -29,6 +31,7 @@ SCORES_PER_COST = 500
 MODEL_BYTES_PER_COST = 2**22
 SCORE_BYTES = 48
 """A score in a reply has up to this many bytes besides its label."""
+NEIGHBOR_BYTES = 256
 LINGER_SECONDS = 0.002
 """Under load, a batch that starts early is small, and competes with the requests being read."""
 
@@ -36,6 +39,7 @@ LINGER_SECONDS = 0.002
 class ReplyOptions(NamedTuple):
     top_k: int | None = None
     threshold: float = UNKNOWN_THRESHOLD
+    explain: int = 0
 
 
 class Queries(NamedTuple):
@@ -44,9 +48,15 @@ class Queries(NamedTuple):
     ids: list[Label | None]
     options: ReplyOptions
 
-    def reply(self, output: Output) -> bytes:
-        """Return the predictions' JSON objects, joined by commas."""
+    def reply(self, output: Output, x: Tensor, end: int) -> bytes:
+        """Return the predictions' JSON objects, joined by commas.
+
+        The encoded queries are the rows of the batch `x` that come just before `end`.
+        """
         answers = self.model.answer(output, self.options.top_k, self.options.threshold)
+        if self.options.explain:
+            neighbors = self.model.neighbors(x[end - len(answers) : end], self.options.explain)
+            answers = [a | {"neighbors": own} for a, own in zip(answers, neighbors, strict=True)]
         pairs = zip(self.ids, answers, strict=True)
         return to_json([each if id is None else {"id": id, **each} for id, each in pairs])[1:-1]
 
@@ -58,8 +68,9 @@ def answer_together(group: list[Queries]) -> list[bytes | Exception]:
     metrics.PREDICTION_BATCH.observe(len(prepared))
     try:
         x = models[0].encoder.encode(prepared, models[0].initialization.device)
-        outputs = outputs_of(models, x, [len(queries.prepared) for queries in group])
-        return list(map(Queries.reply, group, outputs))
+        sizes = [len(queries.prepared) for queries in group]
+        parts = zip(group, outputs_of(models, x, sizes), accumulate(sizes), strict=True)
+        return [queries.reply(output, x, end) for queries, output, end in parts]
     except Exception as error:
         if len(group) == 1:
             return [error]
@@ -106,8 +117,11 @@ class Predictor:
         encoder = model.encoder
         sizes = [encoder.size(value) for value in inputs]
         scores = min(options.top_k or len(labels), len(labels))
-        self._reserve_reply(ticket, labels, len(inputs), scores)
+        self._reserve_reply(ticket, labels, len(inputs), scores, options.explain)
         answer_cost = scores / SCORES_PER_COST + version.size / MODEL_BYTES_PER_COST
+        if options.explain:
+            model.check_explains()
+            answer_cost = 2 * answer_cost + options.explain / SCORES_PER_COST
         encoding_cost = sum(map(encoder.cost, sizes))
         cost = encoding_cost + len(inputs) * answer_cost
         batcher = self._interactive if cost <= MAX_INTERACTIVE_COST else self._bulk
@@ -124,17 +138,18 @@ class Predictor:
         return answers
 
     def _reserve_reply(
-        self, ticket: Ticket, labels: Sequence[Label], queries: int, scores: int
+        self, ticket: Ticket, labels: Sequence[Label], queries: int, scores: int, neighbors: int
     ) -> None:
         """Refuse a reply that would be too large, before any of it is computed."""
-        if queries * scores <= SCORES_PER_COST:
+        if queries * (scores + neighbors) <= SCORES_PER_COST:
             return
-        longest = sorted(len(to_json(label)) for label in labels)[-scores:]
+        longest = sorted(len(to_json(label)) for label in labels)[-scores:] or [0]
         size = queries * (sum(longest) + longest[-1] + scores * SCORE_BYTES)
+        size += queries * neighbors * (longest[-1] + NEIGHBOR_BYTES)
         if size > (limit := self.models.registry.settings.max_reply_bytes):
             raise InputError(
                 f"the reply could have {size:,} bytes, more than the limit of {limit:,}; "
-                "ask for fewer scores, or send fewer queries in a call",
+                "ask for fewer scores or neighbors, or send fewer queries in a call",
                 "top_k",
             )
         ticket.reserve(2 * size)  # The runs are in memory beside the joined reply.

@@ -20,13 +20,14 @@ from kshot.service.http.context import (
     ticket_of,
 )
 from kshot.service.http.guard import create_router
-from kshot.service.http.replies import JSON, page
-from kshot.service.routes.tasks import ACCEPTED, reply_to_edit
+from kshot.service.http.replies import JSON, json_with_list, page
+from kshot.service.routes.predictions import ready_version
+from kshot.service.routes.tasks import ACCEPTED, reply_to_edit, settled_task
 from kshot.service.schemas.base import Page
-from kshot.service.schemas.examples import ExampleEditsBody, ExampleReply, ExamplesBody
+from kshot.service.schemas.examples import ExampleEditsBody, ExampleReply, ExamplesBody, Suggestions
 from kshot.service.schemas.tasks import TaskReply
 from kshot.service.tasks.transactions import Edit, etag
-from kshot.store import examples, tasks
+from kshot.store import examples, tasks, versions
 from kshot.store.errors import NotFoundError
 from kshot.store.examples import StoredExample
 
@@ -85,6 +86,28 @@ async def get_example(task_id: PathId, example_id: PathId, request: Request) -> 
 
     content = await ticket_of(request).run(read)
     return Response(content, media_type=JSON, headers={"ETag": etag(task)})
+
+
+@router.get("/tasks/{task_id}/suggestions", response_model=Suggestions)
+@requires(Scope.READ)
+async def suggest_examples(
+    task_id: PathId, request: Request, count: Limit = 10, wait: Wait = 0
+) -> Response:
+    """List the unlabelled examples that are most worth labelling next, the best first."""
+    service, _ = caller(request)
+    task = await settled_task(request, task_id, wait)
+    version = await ready_version(request, task_id, task.ready_version, 0)
+
+    def read() -> Response:
+        with service.database.read() as connection:
+            ids = versions.suggestions(connection, version.pk)
+            chosen = examples.unlabeled_among(connection, task.pk, ids, count)
+        items = [to_json(describe_example(task.kind, example)) for example in chosen]
+        return json_with_list({}, "items", items)
+
+    response = await ticket_of(request).run(read)
+    response.headers["ETag"] = etag(task)
+    return response
 
 
 @router.post("/tasks/{task_id}/examples", status_code=201, responses=ACCEPTED)

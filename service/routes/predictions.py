@@ -46,7 +46,7 @@ async def predict(
         raise InputError("the body and the query string name different versions", "version")
     number, ticket = version or body.version, ticket_of(request)
     found = await ready_version(request, task_id, number, wait)
-    options = ReplyOptions(body.top_k, body.unknown_threshold)
+    options = ReplyOptions(body.top_k, body.unknown_threshold, body.explain)
     runs = await service_of(request).predictor.predict(ticket, found, body.inputs, options)
     fields = {"task_id": task_id, "version": found.number}
     if found.status == "failed" and not (number or found.live_version):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self, cast
 
 from pydantic import (
+    BaseModel,
     Field,
     PlainValidator,
     WithJsonSchema,
@@ -155,3 +156,7 @@ class ExampleEditsBody(LabelOptions):
 ExampleReply = create_model(
     "ExampleReply", id=str, **INPUT_FIELDS, label=(Label | None, None), target=(float | None, None)
 )
+
+
+class Suggestions(BaseModel):
+    items: list[ExampleReply]  # type: ignore[valid-type]

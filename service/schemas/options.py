@@ -69,6 +69,9 @@ Metadata = Annotated[Any, AfterValidator(values.validator(read_metadata))]
 class LabelOptions(Body):
     """These options name labels, so every request that can add a label takes them."""
 
+    classes: Annotated[list[values.LabelValue], Field(fail_fast=True)] | None = Field(
+        default=None, description="Labels that need no example."
+    )
     descriptions: dict[values.Text, values.Description | None] | None = Field(
         default=None, description="What labels mean, for an initialization that reads their names."
     )
@@ -84,6 +87,9 @@ class ModelOptions(LabelOptions):
     type: TypeName | None = Field(default=None, description="By default the examples decide.")
     column_types: dict[values.Text, ColumnType | None] | None = Field(
         default=None, description="The types of a table's other columns are inferred."
+    )
+    target_precision: Annotated[float, Field(gt=0, lt=1, strict=True)] | None = Field(
+        default=None, description="The share of answers with `accept` that must be right."
     )
 
 

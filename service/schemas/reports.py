@@ -64,6 +64,12 @@ class Quality(Record, total=False):
     """The `accuracy` of always answering the commonest class, or the `rmse` of the mean."""
     columns: list[ColumnImportance]
     """The columns of a table that mattered, the most important first."""
+    threshold: float | None
+    """With `target_precision`, answers of at least this confidence are accepted. Null is none."""
+    coverage: float
+    """The share of held-out answers that would be accepted."""
+    labels_needed: int
+    """About how many more labels a threshold needs."""
     classes: list[ClassQuality]
     confused: list[Confusion]
     suspects: list[Suspect]

@@ -58,11 +58,13 @@ class TaskReply(BaseModel):
     type: str = Field(json_schema_extra={"enum": [*TASK_TYPES]})
     labels: list[Label] | None
     columns: list[str] | None = Field(description="The keys of `features`, if they are objects.")
+    classes: list[Label] = []
     descriptions: dict[str, str]
     priors: Literal["observed", "equal"] | dict[str, float] | None
     column_types: dict[str, str] = Field(
         default={}, description="Once the task is ready, this holds the inferred types too."
     )
+    target_precision: float | None = None
     metadata: Any
     example_count: int = Field(description="This counts the examples that have an answer.")
     unlabeled_count: int = 0

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from kshot.models.artifacts.initialization import Initialization
 from kshot.models.errors import InputError
-from kshot.models.examples import Label
+from kshot.models.examples import Input, Label
+from kshot.models.inference.adaptation import check_classes, check_options
 from kshot.models.modalities import MODALITIES
 from kshot.models.task_options import TaskOptions
 from kshot.service.tasks.options import renamed
@@ -36,6 +38,12 @@ class Draft:
     def label_counts(self) -> dict[Label, int]:
         counts = Counter(e.label for e in self.examples.values() if e.label is not None)
         return dict.fromkeys(self.options.classes, 0) | counts
+
+    def check_options(self, initialization: Initialization, inputs: Sequence[Input] = ()) -> None:
+        """Refuse options that the initialization can't follow. `inputs` are the labelled ones."""
+        check_options(initialization, self.options, inputs)
+        shown = {label for label, count in self.label_counts().items() if count}
+        check_classes(initialization, self.options, shown)
 
     def add(self, sent: Sequence[SentExample]) -> None:
         """Add examples. A known ID is accepted only with its own input and a new answer."""

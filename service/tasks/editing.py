@@ -82,7 +82,7 @@ class TaskService:
         check_task_size(initialization, stored, like, settings)
         cost = check_and_estimate(initialization, inputs, like)
         labelled = [each.body.input for each in sent if each.stored.is_labelled]
-        check_options(initialization, draft.options, labelled)
+        draft.check_options(initialization, labelled)
 
         def change(connection: Connection, task: Row | None) -> dict[str, Any]:
             changes = setting_values(connection, task, body)
@@ -112,9 +112,9 @@ class TaskService:
                 if not tasks.find(connection, edit.tenant, edit.id):
                     limit = self.registry.settings.max_queued_tasks
                     queue.admit(connection, "adapt", edit.tenant, 0, limit)
-        name = body.initialization or modality.choose_initialization(
-            CancellableList(each.body.input for each in sent)
-        )
+        names = [(body.descriptions or {}).get(str(c)) or str(c) for c in body.classes or ()]
+        inputs = CancellableList([each.body.input for each in sent] or names)
+        name = body.initialization or modality.choose_initialization(inputs)
         return self.find_initialization(edit.tenant, name)
 
     def add(self, edit: Edit, body: ExamplesBody) -> Row:
@@ -171,7 +171,7 @@ class TaskService:
             moves = checked.initialization_pk != task.initialization_pk
             if not (moves or draft.examples != stored or is_changed(task, draft.options, body)):
                 return changes
-            check_options(checked.initialization, draft.options)
+            draft.check_options(checked.initialization)
             check_task_size(checked.initialization, draft.examples.values(), checked.like, settings)
             cost = checked.cost + cost_of_kept(task, len(draft.examples))
             job = self.admit(connection, task.tenant, checked.initialization, cost)

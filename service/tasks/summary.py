@@ -15,7 +15,7 @@ from kshot.service.tasks.draft import Draft
 from kshot.service.tasks.options import restricted
 from kshot.store.examples import StoredExample
 
-WAYS_OUT = "add an example of another label"
+WAYS_OUT = "add an example of another label, or name another in `classes`"
 
 
 def summarize(
@@ -56,7 +56,8 @@ def check_type(draft: Draft, labelled: list[StoredExample]) -> str:
     options = draft.options
     if not labelled and not options.classes:
         raise InputError(
-            f"it has no answers; at least two labels are needed, or one target{blank_note(draft)}",
+            f"it has no answers{blank_note(draft)}; at least two labels are needed, in examples "
+            "or in `classes`, or one target",
             "support",
         )
     type = options.type or task_type_for(answer_of(labelled[0]) if labelled else "label").name

@@ -100,6 +100,10 @@ REFUSED = [
     (texts(), {"metadata": [float("nan")]}, "metadata"),
     (texts(), {"metadata": "\ud83d"}, "metadata"),
     (texts(), {"metadata": json.loads("[" * 300 + "]" * 300)}, "metadata"),
+    (texts(), {"target_precision": 1}, "target_precision"),
+    (texts(), {"classes": [17]}, "classes"),
+    (ROWS, {"target_precision": 0.9}, "target_precision"),
+    (ROWS, {"classes": ["a"]}, "classes"),
     (ROWS, {"priors": "equal"}, "priors"),
     (
         [{"features": [0], "label": "a"}, {"features": [1], "label": "b"}],
