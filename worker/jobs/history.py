@@ -42,7 +42,10 @@ def read_history(
         if count > MAX_EXAMPLES or size > MAX_BYTES:
             break
         support = [as_example(base.kind, example) for example in stored]
-        if id and support and (chosen or support[0].answer in base.answers):
+        # A task whose other classes have only names has nothing to tell apart in an episode.
+        labels = {example.label for example in support}
+        usable = len(labels) > 1 or labels == {None}
+        if id and usable and (chosen or support[0].answer in base.answers):
             groups[layout(support[0])][id] = support
     if not groups:
         raise InputError("none of them is left, or suits the base", "tasks")
