@@ -63,7 +63,7 @@ def infer_type(name: str, cells: Sequence[Cell]) -> ColumnType:
         return "category"
     distinct, words = set(filled), name_words(name)
     all_differ = len(distinct) >= MIN_ID_DISTINCT_SHARE * len(filled)
-    sample = sorted(filled, key=str)[:: len(filled) // SAMPLED_CELLS + 1]
+    sample = filled[:: len(filled) // SAMPLED_CELLS + 1]
     least = min(MIN_READABLE_SHARE * len(sample), max(len(sample) - 1, MIN_READABLE_CELLS))
 
     if not ID_NAME.fullmatch(words) and (
@@ -137,9 +137,15 @@ def fit_column(
 
 
 def fit_columns(
-    cells: Mapping[str, Sequence[Cell]], chosen: Mapping[str, ColumnType], max_categories: int
+    cells: Mapping[str, Sequence[Cell]],
+    chosen: Mapping[str, ColumnType],
+    max_categories: int,
+    views: int = 1,
 ) -> tuple[list[Column], list[str]]:
-    """Return the columns, of the `chosen` types or else inferred ones, and warnings about them."""
+    """Return the columns, of the `chosen` types or else inferred ones, and warnings about them.
+
+    The column with the most text gets this many `views`, and any others one.
+    """
     types = {name: chosen.get(name) or infer_type(name, own) for name, own in cells.items()}
     left_out = [name for name in types if types[name] == "ignore" and name not in chosen]
     if len(left_out) == len(types):  # The answers can only depend on these columns.
@@ -166,7 +172,7 @@ def fit_columns(
         column, own = fit_column(name, cells[name], type, max_categories)
         if isinstance(column, DateColumn) and (dated := dated + 1) > MAX_DETAILED_DATES:
             column = replace(column, seasonal=False, hourly=False)
-        columns.append(column)
+        columns.append(TextColumn(name, views) if [name] == texts[:1] else column)
         warnings += own
     return columns, warnings[:MAX_WARNINGS]
 

@@ -75,6 +75,8 @@ class Column:
 class TextColumn(Column):
     """Free text, which the table's encoder passes to a text encoder."""
 
+    views: int = 1
+    """How many of the text encoder's layers are used, the last one first."""
     type = "text"
 
 
@@ -91,6 +93,11 @@ class NumberColumn(Column):
     def fit(cls, name: str, cells: Sequence[Cell]) -> tuple["NumberColumn", list[Cell]]:
         """Return the column, and the cells that are neither numbers nor null."""
         texts = {cell for cell in cells if isinstance(cell, str)}
+        if not texts:
+            values = [
+                cell for cell in cells if isinstance(cell, int | float) and abs(cell) <= MAX_NUMBER
+            ]
+            return cls(name, *numbers.robust_scale(values or [0]), ".", False), []
         mark = "," if numbers.decimal_marks(t for t in texts if "," in t) == {","} else "."
         read = {cell: as_number(cell, mark) for cell in set(cells) if not is_blank(cell)}
         usable = {c: n for c, n in read.items() if n is not None and abs(n) <= MAX_NUMBER}

@@ -12,7 +12,7 @@ NUMBER = 0
 CATEGORY = 1
 """The value is a category's index. A category that no example has is missing."""
 TEXT = 2
-"""The value is a component of an embedding. The k-th text column has the kind `TEXT + k`."""
+"""The value is a component of an embedding. The k-th embedding has the kind `TEXT + k`."""
 LINEAR_RANGE = 5.0
 """Numbers beyond this many standard deviations are compressed, so that outliers do no harm."""
 

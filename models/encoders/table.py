@@ -22,7 +22,9 @@ from kshot.models.errors import InputError
 from kshot.models.examples import Input, Json, Row
 
 TEXT_ENCODER = TextEncoder(
-    "sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", ["mean:6"]
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    ["mean:6", "mean:4", "mean:0"],
 )
 """Stored tasks rely on this encoder, so another one would need a field in `TableEncoder`."""
 TEXT_WIDTH = 384
@@ -108,7 +110,8 @@ class TableEncoder(Encoder):
         cells = dict(zip(layout.names, by_column, strict=True))
         shared = MAX_DENSE_CATEGORIES if self.dense else MAX_SHARED_CATEGORIES
         limit = min(MAX_CATEGORIES, max(2, shared // len(cells)))
-        columns, warnings = fit_columns(cells, self.column_types, limit)
+        views = 1 if self.dense else len(TEXT_ENCODER.views)
+        columns, warnings = fit_columns(cells, self.column_types, limit, views)
         layout = replace(layout, optional=[c.name for c in columns if c.type == "ignore"])
         nullable = [
             column.name
@@ -124,8 +127,9 @@ class TableEncoder(Encoder):
         return {c.name: self.column_types.get(c.name, c.type) for c in self.columns}
 
     @cached_property
-    def text_columns(self) -> list[int]:
-        return [index for index, c in enumerate(self.columns) if isinstance(c, TextColumn)]
+    def text_columns(self) -> dict[int, int]:
+        """The number of views of each text column, by the column's index."""
+        return {i: c.views for i, c in enumerate(self.columns) if isinstance(c, TextColumn)}
 
     @cached_property
     def slot_sizes(self) -> list[int]:
@@ -137,7 +141,7 @@ class TableEncoder(Encoder):
         if importance is None:
             return report
         owners = [index for index, column in enumerate(self.columns) for _ in column.slots]
-        owners += [index for index in self.text_columns for _ in range(TEXT_WIDTH)]
+        owners += [i for i, views in self.text_columns.items() for _ in range(views * TEXT_WIDTH)]
         shares = np.bincount(owners, importance.numpy(), len(self.columns))
         ranked = [
             {"name": self.columns[index].name, "importance": round(float(shares[index]), 4)}
@@ -181,9 +185,10 @@ class TableEncoder(Encoder):
     def encode(self, prepared: Sequence[PreparedRow], device: torch.device) -> Tensor:
         parts = [torch.from_numpy(np.stack([row.values for row in prepared]))]
         kinds = [slots.CATEGORY if size else slots.NUMBER for size in self.slot_sizes]
-        for number, texts in enumerate(zip(*(row.texts for row in prepared), strict=True)):
-            parts.append(embed(texts, device))
-            kinds += [slots.TEXT + number] * TEXT_WIDTH
+        for number, views in enumerate(self.text_columns.values()):
+            for view in embed([row.texts[number] for row in prepared], device).unbind(1)[:views]:
+                kinds += [slots.TEXT + len(parts) - 1] * TEXT_WIDTH
+                parts.append(view)
         x = slots.pack_rows(torch.cat(parts, 1), torch.tensor(kinds))
         return self.to_dense(x) if self.dense else x
 
@@ -202,10 +207,10 @@ class TableEncoder(Encoder):
 
 
 def embed(texts: Sequence[str], device: torch.device) -> Tensor:
-    """Return the embeddings [n, TEXT_WIDTH], with NaN for an empty text."""
+    """Return the embeddings [n, views, TEXT_WIDTH], with NaN for an empty text."""
     distinct = {text: index for index, text in enumerate(sorted(set(texts) | {""}))}
-    embeddings = torch.full((len(distinct), TEXT_WIDTH), torch.nan)
+    embeddings = torch.full((len(distinct), len(TEXT_ENCODER.views), TEXT_WIDTH), torch.nan)
     if filled := list(distinct)[1:]:
         prepared = [TEXT_ENCODER.prepare(text) for text in filled]
-        embeddings[1:] = TEXT_ENCODER.encode(prepared, device)[:, 0]
+        embeddings[1:] = TEXT_ENCODER.encode(prepared, device)
     return embeddings[[distinct[text] for text in texts]]

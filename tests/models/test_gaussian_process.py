@@ -57,7 +57,7 @@ def test_a_held_out_score_comes_from_a_member_that_never_saw_the_example():
     folds, u, y, ensemble, scores = fitted()
     for member, size in enumerate(folds.sizes):
         for row in folds.orders[member, :size].tolist():
-            assert row not in folds.tuning_rows[member]
+            assert row not in folds.tuning_rows(WIDTH)[member]
             rest = torch.arange(ROWS) != row
             noisy = covariance(ensemble.kernels, member, u[rest], u[rest])
             noisy += ensemble.kernels.noise[member] * torch.eye(ROWS - 1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from kshot.models.encoders import slots
 from kshot.models.learners.gaussian_process.ensemble import Ensemble
 from kshot.models.learners.gaussian_process.features import FeatureMap
-from kshot.models.learners.gaussian_process.kernel import squared_distances
+from kshot.models.learners.gaussian_process.kernel import squared_distances, squared_lengths
 
 MEASURED_ROWS = 128
 EVEN_SHARE = 0.1
@@ -24,6 +24,8 @@ MIN_BORDER = 0.5
 class Coverage:
     metric: Tensor
     """[F] each feature's weight in the squared distance."""
+    lengths: Tensor
+    """[1, n] the examples' squared lengths in that metric."""
     usual: Tensor
     """The mean squared distance from an example to the nearest other one."""
     border: Tensor
@@ -42,6 +44,8 @@ class Coverage:
         learned = (kernels.additive + kernels.amplitude[:, None] * kernels.interaction).mean(0)
         even = (variances.sum() + 1e-9).reciprocal()
         metric = torch.lerp(learned / (learned @ variances + 1e-9), even, EVEN_SHARE)
+        dtype = ensemble.lengths.dtype
+        lengths = squared_lengths(u.to(dtype), metric.to(dtype))
         distances = squared_distances(u[sample], u, metric).scatter(1, sample[:, None], torch.inf)
         nearest = distances.amin(1).nan_to_num(posinf=1)
         border = BORDER_MARGIN * nearest.quantile(BORDER_QUANTILE) + MIN_BORDER
@@ -55,7 +59,12 @@ class Coverage:
         importance = by_slot.square().mean(0)
         importance /= importance.sum() + 1e-30
         return cls(
-            metric, nearest.mean() + DISTANCE_FLOOR, border, importance, missing.to(u.dtype).mean(0)
+            metric,
+            lengths,
+            nearest.mean() + DISTANCE_FLOOR,
+            border,
+            importance,
+            missing.to(u.dtype).mean(0),
         )
 
     def __call__(self, u: Tensor, examples: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,7 +73,8 @@ class Coverage:
         Novelty is above one half past the border. It also rises where an important value is
         missing that the examples have, as much as if the value were replaced by a random one.
         """
-        distance = squared_distances(u.double(), examples.double(), self.metric.double()).amin(1)
+        queries, examples, metric = (t.to(self.lengths.dtype) for t in (u, examples, self.metric))
+        distance = squared_distances(queries, examples, metric, self.lengths).amin(1)
         missing = slots.unpack_rows(x)[1] * self.importance
         unexpected = distance.to(u.dtype) + 2 * missing @ (self.missing_rate == 0).to(u.dtype)
         lacking = missing @ (1 - self.missing_rate)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kshot.models.learners.gaussian_process.kernel import Kernel
+from kshot.models.learners.gaussian_process.kernel import Kernel, squared_lengths
 from kshot.models.progress import Progress
 
 FOLDS = 4
@@ -14,6 +14,11 @@ SMALL_TASK_FOLDS = 8
 MAX_SMALL_TASK = 40
 """A small task can't spare a quarter of its examples from tuning, and more folds cost little."""
 MAX_TUNING_ROWS = 750
+MAX_TUNING_ENTRIES = 2**22
+"""A very wide table is tuned on fewer rows, which bounds the memory."""
+MAX_PRECISE_ENTRIES = 2**21
+"""More features than this are not copied to double precision for each batch of queries."""
+QUERY_CHUNK = 256
 MAX_MEMBER_ROWS = 2500
 """A member conditions on at most this many examples, since the cost of that grows as their cube."""
 
@@ -33,10 +38,10 @@ class Folds:
         orders = [torch.cat(parts[fold:] + parts[:fold]) for fold in range(folds)]
         return cls(torch.stack(orders).to(device), [len(part) for part in parts])
 
-    @property
-    def tuning_rows(self) -> Tensor:
-        """[k, m] the examples on which each member is tuned. A task's only example is kept."""
-        return self.orders[:, max(self.sizes) % self.orders.shape[1] :][:, :MAX_TUNING_ROWS]
+    def tuning_rows(self, width: int) -> Tensor:
+        """Return [k, m] the examples that tune each member. A task's only example is kept."""
+        most = min(MAX_TUNING_ROWS, MAX_TUNING_ENTRIES // width)
+        return self.orders[:, max(self.sizes) % self.orders.shape[1] :][:, :most]
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Ensemble:
     """[k, w] the examples that each member conditions on."""
     weights: Tensor
     """[k, w, C] their dual coefficients, (K + noise · I)⁻¹ t."""
+    lengths: Tensor
+    """[k, 1, n] the examples' squared lengths, in the precision in which queries are answered."""
 
     @classmethod
     def fit(
@@ -68,15 +75,19 @@ class Ensemble:
             held_out.append((t[own[:size]] * (1 + shift) - alpha[:size] / diagonal).to(t))
             weights.append(alpha.to(t))
         scores = torch.cat(held_out)[folds.orders[0].argsort()]
-        return cls(kernels, u, rows, torch.stack(weights)), scores
+        dtype = torch.float64 if u.numel() <= MAX_PRECISE_ENTRIES else u.dtype
+        lengths = squared_lengths(u.to(dtype), kernels.interaction.to(dtype))
+        return cls(kernels, u, rows, torch.stack(weights), lengths), scores
 
     def __call__(self, u: Tensor) -> Tensor:
         """Return the average of the members' posterior means [q, C] at the features u [q, F]."""
-        scores = [
-            self.kernels.member(member)(u.double(), self.examples[own].double()) @ alpha.double()
-            for member, (own, alpha) in enumerate(zip(self.rows, self.weights, strict=True))
-        ]
-        return torch.stack(scores).mean(0).to(u.dtype)
+        dtype = self.lengths.dtype
+        kernels, v, scores = self.kernels.member(slice(None), dtype), self.examples.to(dtype), []
+        for part in torch.split(u.to(dtype), QUERY_CHUNK):
+            covariances = kernels(part, v, kernels.cauchy(part, v, self.lengths))
+            own = covariances.gather(2, self.rows[:, None].expand(-1, len(part), -1))
+            scores.append((own @ self.weights.to(dtype)).mean(0))
+        return torch.cat(scores).to(u.dtype)
 
     def slopes(self, u: Tensor, directions: Tensor) -> Tensor:
         """Return the gradient [q, F] by u of the scores, projected on `directions` [q, C]."""

@@ -12,11 +12,19 @@ RELATIVE_JITTER = 1e-4
 """The noise is at least this share of the kernel's diagonal, which keeps it invertible."""
 
 
-def squared_distances(u: Tensor, v: Tensor, weights: Tensor) -> Tensor:
-    """Return [..., q, n] from u [..., q, F] to v [..., n, F], with weights [..., F]."""
+def squared_lengths(v: Tensor, weights: Tensor) -> Tensor:
+    """Return [..., 1, n] for v [..., n, F] and weights [..., F]."""
+    return weights[..., None, :] @ v.square().mT
+
+
+def squared_distances(
+    u: Tensor, v: Tensor, weights: Tensor, lengths: Tensor | None = None
+) -> Tensor:
+    """Return [..., q, n] from u [..., q, F] to v [..., n, F], whose `lengths` may be known."""
     weighted = u * weights[..., None, :]
-    lengths = (weighted * u).sum(-1, keepdim=True) + weights[..., None, :] @ v.square().mT
-    return lengths.sub(weighted @ v.mT, alpha=2).clamp(min=0)
+    lengths = squared_lengths(v, weights) if lengths is None else lengths
+    total = (weighted * u).sum(-1, keepdim=True) + lengths
+    return total.sub(weighted @ v.mT, alpha=2).clamp(min=0)
 
 
 @dataclass(frozen=True)
@@ -32,11 +40,11 @@ class Kernel:
     noise: Tensor
     """[k] the variance of the noise on an answer."""
 
-    def member(self, index: int, dtype: torch.dtype = torch.float64) -> "Kernel":
+    def member(self, index: int | slice, dtype: torch.dtype = torch.float64) -> "Kernel":
         return Kernel(*(part[index].to(dtype) for part in vars(self).values()))
 
-    def cauchy(self, u: Tensor, v: Tensor) -> Tensor:
-        return (1 + squared_distances(u, v, self.interaction)).reciprocal()
+    def cauchy(self, u: Tensor, v: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return (1 + squared_distances(u, v, self.interaction, lengths)).reciprocal()
 
     def __call__(self, u: Tensor, v: Tensor, cauchy: Tensor | None = None) -> Tensor:
         """Return the covariances [..., q, n]. A caller that has the Cauchy term passes it."""

@@ -65,7 +65,7 @@ class GaussianProcess(Learner[TableState]):
         features, groups, u = fit_features(x)
         task = tuning.task_statistics(y, groups)
         folds, warp = Folds.of(len(y), y.device), Warp.of(y) if support.regression else None
-        rows = folds.tuning_rows
+        rows = folds.tuning_rows(u.shape[1])
         kernels, curvature = tuning.tune(theta, task, groups, u[rows], y[rows], warp, self.progress)
         warp = warp and replace(warp, curvature=curvature.mean().exp())
         t = warp(y) if warp else y
