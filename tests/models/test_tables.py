@@ -42,6 +42,8 @@ def test_every_repeated_row_counts():
     assert list(column(model, rows[49:51], "label")) == ["churn", "stay"]
     assert column(model, rows[49:51], "confidence") == pytest.approx(0.9, abs=0.04)
     assert (report["quality"]["accuracy"], report["quality"]["baseline"]) == (0.9, 0.5)
+    model, _ = learn(rows, [100.0 * (label == "stay") for label in labels])
+    assert column(model, rows[49:51], "value") == pytest.approx([10, 90], abs=4)
 
 
 EFFECTS = {

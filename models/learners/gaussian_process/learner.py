@@ -25,7 +25,12 @@ from kshot.models.learners.gaussian_process.calibration import ClassCalibration,
 from kshot.models.learners.gaussian_process.coverage import Coverage
 from kshot.models.learners.gaussian_process.ensemble import Ensemble, Folds
 from kshot.models.learners.gaussian_process.features import FeatureMap, fit_features
-from kshot.models.learners.gaussian_process.warping import Warp, without_outliers
+from kshot.models.learners.gaussian_process.warping import (
+    LINEAR_CURVATURE,
+    Warp,
+    is_mostly_tied,
+    without_outliers,
+)
 from kshot.models.progress import Progress, silent
 from kshot.models.task_types.base import Output
 from kshot.models.training.config import TrainConfig
@@ -67,6 +72,8 @@ class GaussianProcess(Learner[TableState]):
         folds, warp = Folds.of(len(y), y.device), Warp.of(y) if support.regression else None
         rows = folds.tuning_rows(u.shape[1])
         kernels, curvature = tuning.tune(theta, task, groups, u[rows], y[rows], warp, self.progress)
+        if warp and is_mostly_tied(y):
+            curvature = torch.full_like(curvature, LINEAR_CURVATURE).log()
         warp = warp and replace(warp, curvature=curvature.mean().exp())
         t = warp(y) if warp else y
         centred = t - t.mean(0)

@@ -9,6 +9,7 @@ from torch import Tensor
 OUTLIER_GAP = 25
 MAX_OUTLIER_SHARE = 0.02
 MIN_OUTLIER_ROWS = 10
+LINEAR_CURVATURE = 1e-4
 
 
 def without_outliers(y: Tensor) -> Tensor:
@@ -21,6 +22,16 @@ def without_outliers(y: Tensor) -> Tensor:
     )
     wild = (deviations > OUTLIER_GAP * usual) & (usual > 0) & (len(y) >= MIN_OUTLIER_ROWS)
     return torch.where(wild, y.median(), y)
+
+
+def is_mostly_tied(y: Tensor) -> bool:
+    """Say whether the targets take two values, or mostly their least one.
+
+    Such targets are far from Gaussian under any warp, and unwarping would bias their mean.
+    """
+    at_least, at_most = y == y.min(), y == y.max()
+    two_valued = (at_least | at_most).all() and len(y) > 2
+    return bool(two_valued or at_least.sum() > max(1, len(y) / 2))
 
 
 @dataclass(frozen=True)
