@@ -15,8 +15,8 @@ from kshot.models.task_types.base import MAX_LISTED, Z_95
 
 SUSPECT_PROBABILITY = 0.8
 """An example is listed as mislabelled if another class gets this probability without it."""
-UNSEEN_CLASS_COUNT = 10
-"""A class with no example may be as common as if every class had this many more examples."""
+RARE_CLASS_COUNT = 30
+"""A class with under two examples may be as common as if every class had this many more."""
 
 
 def wilson_interval(share: float, count: float) -> list[float]:
@@ -61,13 +61,14 @@ class HeldOutAnswers:
 
     @cached_property
     def unmeasured(self) -> float:
-        """Return the share of the inputs that may be of classes for which no example stands.
+        """Return the share of the inputs that may be of rare classes and go unmeasured.
 
-        In a random sample, the lone examples stand for the classes that have none (Good-Turing).
+        In a random sample, the examples of classes that have one or two stand for the inputs of
+        classes that have none or one (Good-Turing), which leaves nothing unmeasured.
         """
-        count, empty = len(self.truth), int((self.sizes == 0).sum())
-        share = empty * UNSEEN_CLASS_COUNT / (count + UNSEEN_CLASS_COUNT * len(self.labels))
-        return max(share - int(self.alone.sum()) / max(count, 1), 0)
+        count, rare = len(self.truth), int((self.sizes < 2).sum())
+        share = rare * RARE_CLASS_COUNT / (count + RARE_CLASS_COUNT * len(self.labels))
+        return max(share - int((self.sizes[self.truth] <= 2).sum()) / max(count, 1), 0)
 
     def accuracy(self) -> Json:
         """Return the estimate, whose interval allows for any accuracy on the unmeasured share.
@@ -83,8 +84,9 @@ class HeldOutAnswers:
         high = max(high, wilson_interval(share_of(others), len(others))[1] if len(others) else 1)
         bounds = low * (1 - self.unmeasured), high + (1 - high) * self.unmeasured
         commonest = self.truth[self.representative].bincount().max()
+        rare = (int(self.right[self.alone].sum()) + 0.5) / (int(self.alone.sum()) + 1)
         return {
-            "accuracy": share_of(right),
+            "accuracy": round(share_of(right) + self.unmeasured * (rare - share_of(right)), 4),
             "interval": [round(bound, 4) for bound in bounds],
             "held_out": len(right),
             "baseline": round(int(commonest) / len(right), 4),
@@ -136,9 +138,9 @@ class HeldOutAnswers:
         if threshold is not None:
             coverage = int((confidence >= threshold).sum()) / int(self.representative.sum())
             return {"threshold": threshold, "coverage": round(coverage, 4), "labels_needed": 0}
-        # Only some labels become evidence, and each class needs one before it can be accepted.
+        # Only some labels become evidence, and a class needs two before it counts as measured.
         lacking = max(lacking, min_answers(precision) - len(right))
         labels_per_answer = (len(self.truth) + 1) / (int(self.representative.sum()) + 1)
         needed = math.ceil(lacking * min(labels_per_answer, RANDOM_SAMPLE_STEP))
-        needed = max(needed, int((self.sizes == 0).sum()))
+        needed = max(needed, int((2 - self.sizes).clamp(min=0).sum()) if self.unmeasured else 0)
         return {"threshold": None, "coverage": 0.0, "labels_needed": needed}

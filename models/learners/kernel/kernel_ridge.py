@@ -7,6 +7,7 @@ equations. In the shapes, n counts examples, d features, q queries and N classes
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -20,7 +21,7 @@ from kshot.models.episodes import Episode, Params, Support
 from kshot.models.errors import KshotError
 from kshot.models.examples import Json
 from kshot.models.learners.base import Diagnostics, Learner
-from kshot.models.learners.kernel import losses, ridge
+from kshot.models.learners.kernel import losses, ridge, zero_shot
 from kshot.models.learners.kernel.base import (
     FeatureMap,
     Kernel,
@@ -33,14 +34,13 @@ from kshot.models.learners.kernel.kernels import build_kernel
 from kshot.models.learners.kernel.metric import apply_metric, fit_metric
 from kshot.models.learners.kernel.names import fit_names
 from kshot.models.learners.kernel.novelty import fit_detector
-from kshot.models.learners.kernel.self_training import Pool, is_worthwhile, self_train
-from kshot.models.learners.kernel.state import KernelState, Regressor
-from kshot.models.learners.kernel.zero_shot import (
-    centred_with_names,
-    empty_class_bias,
-    judged_by_score,
-    prior_logit_scale,
+from kshot.models.learners.kernel.self_training import (
+    Pool,
+    is_worthwhile,
+    self_train,
+    with_prior_trust,
 )
+from kshot.models.learners.kernel.state import KernelState, Regressor
 from kshot.models.progress import Progress, silent
 from kshot.models.task_types.base import Output
 from kshot.models.training.config import TrainConfig
@@ -92,46 +92,44 @@ class KernelRidge(Learner[KernelState]):
         y, mean, spread = standardised(support)
         feature_map, features = self.fit_features(theta, replace(support, y=y))
         regressor, loo_scores, agreement = self.regress(theta, features)
+        pool = self.pool(theta, feature_map, support, unlabeled)
+        fit = partial(self.regress, theta)
+        if not len(y):
+            regressor = with_prior_trust(regressor, pool, features) if pool else regressor
+            origin = self.kernel.unweighted(feature_map, 0 * support.names[:1])
+            return zero_shot.state(feature_map, regressor, features, origin, pool)
 
-        # With no example at all, the names stand in for the examples as the detector's points.
-        points = self.kernel.unweighted(
-            feature_map, support.x.detach() if len(y) else support.names
+        unweighted = self.kernel.unweighted(feature_map, support.x.detach())
+        statistics, rows = TaskStatistics.of(unweighted, y), calibration_rows(y)
+        log_prior = statistics.linear(
+            theta["logit_scale.prior"], agreement, support.names.any().to(y)
         )
+        if pool:
+            regressor, loo_scores = self_train(pool, features, fit, log_prior, self.progress)
         classes = torch.ones_like(y) if support.regression else y
-        classes = classes if len(y) else torch.eye(y.shape[1], device=y.device)
-        statistics, rows = TaskStatistics.of(points, classes), calibration_rows(classes)
+        detector, nearest = fit_detector(theta, statistics, unweighted, classes, loo_scores, rows)
+        phi = KernelState(feature_map, regressor, detector)
         if support.regression:
-            detector, nearest = fit_detector(theta, statistics, points, classes, loo_scores, rows)
-            regressor = replace(regressor, weights=regressor.weights * spread, bias=mean)
-            errors = ErrorModel.fit(theta, y - loo_scores, nearest[:, 0], spread)
-            loo_scores = mean + spread * loo_scores
-            return KernelState(
-                feature_map, regressor, detector, errors=errors, loo_scores=loo_scores
+            return replace(
+                phi,
+                regressor=replace(regressor, weights=regressor.weights * spread, bias=mean),
+                errors=ErrorModel.fit(theta, y - loo_scores, nearest[:, 0], spread),
+                loo_scores=mean + spread * loo_scores,
             )
 
-        named = support.names.any().to(y)
-        log_prior = statistics.linear(theta["logit_scale.prior"], agreement, named)
-        scored, pool_scores = rows[classes[rows] @ y.sum(0) > 1], None
-        if unlabeled is not None and support.x.dim() == 3 and is_worthwhile(y, len(unlabeled)):
-            x = self.kernel.features(feature_map, apply_metric(theta, unlabeled))
-            regressor, loo_scores = self_train(
-                Pool.of(x, feature_map.weights),
-                features,
-                lambda part: self.regress(theta, part)[:2],
-                log_prior,
-                self.progress,
-            )
-            pool_scores = None if y.any(0).all() else regressor(x)
-        if len(y):
-            logit_scale = fit_logit_scale(log_prior, loo_scores[scored], y[scored])
-        else:
-            logit_scale = y.new_tensor(prior_logit_scale(y.shape[1], pool_scores is not None))
-        scores = loo_scores if len(y) else classes
-        detector, nearest = fit_detector(theta, statistics, points, classes, scores, rows)
         if not (seen := y.any(0)).all():
-            detector = judged_by_score(detector, ~seen | (seen.sum() < 2), pool_scores)
-        phi = KernelState(feature_map, regressor, detector, logit_scale)
-        return replace(phi, loo_scores=loo_scores, loo_nearest=nearest)
+            phi = zero_shot.judged_by_score(phi, ~seen | (seen.sum() < 2), pool)
+        scored = rows[y[rows] @ y.sum(0) > 1]
+        scale = fit_logit_scale(log_prior, loo_scores[scored], y[scored])
+        return replace(phi, logit_scale=scale, loo_scores=loo_scores, loo_nearest=nearest)
+
+    def pool(
+        self, theta: Params, fitted: FeatureMap, support: Support, unlabeled: Tensor | None
+    ) -> Pool | None:
+        """Return the unlabelled inputs' features, if the task can learn from them."""
+        if unlabeled is None or not is_worthwhile(support, len(unlabeled)):
+            return None
+        return Pool.of(self.kernel.features(fitted, apply_metric(theta, unlabeled)), fitted.weights)
 
     def fit_features(self, theta: Params, support: Support) -> tuple[FeatureMap, Support]:
         """Return the task's feature map, and the support set with the features that it gives."""
@@ -139,7 +137,7 @@ class KernelRidge(Learner[KernelState]):
         names = apply_metric(theta, support.names) if named else support.names
         fitted = self.kernel.fit(theta, mapped := replace(support, x=x, names=names))
         if named and not support.y.any(0).all():
-            fitted = centred_with_names(fitted, mapped)
+            fitted = zero_shot.centred_with_names(fitted, mapped)
         names = self.kernel.features(fitted, names) if named else names
         return fitted, replace(support, x=self.kernel.features(fitted, x), names=names)
 
@@ -167,7 +165,7 @@ class KernelRidge(Learner[KernelState]):
         loo = loo[: len(support.y)] * ((sizes - support.y).clamp(min=1) / usual).pow(exponent)
         if not names:
             return Regressor(x, gamma, weights), loo, agreement
-        bias = None if sizes.all() else empty_class_bias(sizes)
+        bias = None if sizes.all() else zero_shot.empty_class_bias(sizes)
         loo = loo + support.x @ names.linear.T + (0 if bias is None else bias)
         return Regressor(x, gamma, weights, names.linear, bias), loo, agreement
 

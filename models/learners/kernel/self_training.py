@@ -25,19 +25,20 @@ MAX_SHOTS, MAX_EXAMPLES = 30, 2048
 COMPONENTS = 192
 WHITENING_SHRINKAGE = 2.0
 """This many times the mean variance is added to each component's before it is whitened."""
-ROUNDS = 3
+ROUNDS = 4
 SHARPNESS = 5.0
 """Scores become soft labels by a softmax, at this many logits for each standard deviation."""
 BALANCE, BALANCE_STEPS = 0.75, 6
 """At 1 the soft labels would give all classes equal sizes, and at 0 they would be left alone."""
-EXAMPLE_WEIGHT = 3.0
-"""In its prototype, a labelled example counts as this many unlabelled inputs."""
 FOLDS = 5
-TRUST, TRUST_STDDEV, TRUST_GRID = 0.5, 0.2, (0.0, 0.75, 4)
-"""The prototypes' share in the scores has a Gaussian prior, which held-out examples update."""
+TRUST, TRUST_STDDEV, TRUST_GRID = 0.5, 0.2, (0.0, 0.8, 5)
+"""The prototypes' share in the scores has a Gaussian prior, which held-out examples update.
 
-Fit = Callable[[Support], tuple[Regressor, Tensor]]
-"""It returns the classifier of a support set of features, and its leave-one-out scores [n, N]."""
+Its mean is `TRUST` up to one example a class, and falls with the square root of their number.
+"""
+
+Fit = Callable[[Support], tuple[Regressor, Tensor, Tensor]]
+"""Its first results are a support set's classifier and its leave-one-out scores [n, N]."""
 
 
 @dataclass(frozen=True)
@@ -95,14 +96,14 @@ def fit_prototypes(pool: Pool, classifier: Regressor, x: Tensor, y: Tensor) -> P
     """Cluster the pool, starting from a `classifier` of the examples `x` [n, d] and `y` [n, N]."""
     own, ways = classifier(pool.x), y.shape[1]
     own = own - own.mean(1, keepdim=True)
-    unit, labelled = (own - own.mean(0)).std(), EXAMPLE_WEIGHT * y.T @ pool.project(x)
+    unit, labelled = (own - own.mean(0)).std(), y.T @ pool.project(x)
     # With few classes, a large class can't be told from a name that the encoder favours.
     balance = BALANCE * (ways - 1) / (ways + 1)
     correction = 0 if len(y) else balance
     scores = own - correction * own.mean(0)
     for _ in range(ROUNDS):
         labels = soft_labels(scores, balance)
-        sizes = labels.sum(0) + EXAMPLE_WEIGHT * y.sum(0) + 1e-3
+        sizes = labels.sum(0) + y.sum(0) + 1e-3
         means = (labels.T @ pool.z + labelled) / sizes[:, None]
         centre = means.mean(0)
         weights = F.normalize(means - centre).T
@@ -137,8 +138,10 @@ def fit_trust(log_prior: Tensor, own: Tensor, similarities: Tensor, y: Tensor) -
     `log_prior` is that of the logit scale, which is integrated out.
     """
     grid = torch.linspace(*TRUST_GRID, device=y.device)
-    evidence = [log_scale_posterior(log_prior, own.lerp(similarities, t), y) for t in grid]
-    posterior = torch.stack(evidence).logsumexp(1) - ((grid - TRUST) / TRUST_STDDEV).square() / 2
+    rows, expected = y @ y.sum(0) > 1, TRUST / max(len(y) / y.shape[1], 1) ** 0.5
+    mixes = (own[rows].lerp(similarities[rows], trust) for trust in grid)
+    evidence = [log_scale_posterior(log_prior, scores, y[rows]) for scores in mixes]
+    posterior = torch.stack(evidence).logsumexp(1) - ((grid - expected) / TRUST_STDDEV).square() / 2
     return posterior.softmax(0) @ grid
 
 
@@ -156,21 +159,28 @@ def mixed(classifier: Regressor, pool: Pool, prototypes: Prototypes, trust: Tens
     )
 
 
-def is_worthwhile(y: Tensor, unlabeled: int) -> bool:
-    """Say whether this many unlabelled inputs can add to the examples with the labels `y`."""
-    count, ways = y.shape
+def is_worthwhile(support: Support, unlabeled: int) -> bool:
+    """Say whether this many unlabelled inputs can add to a task of texts or images."""
+    count, ways = support.y.shape
+    if support.regression or support.x.dim() != 3:
+        return False
     return unlabeled >= max(MIN_UNLABELED, 2 * ways) and count <= min(
         MAX_SHOTS * ways, MAX_EXAMPLES
     )
 
 
+def with_prior_trust(classifier: Regressor, pool: Pool, support: Support) -> Regressor:
+    """Return the improved classifier of a task that has no example to measure the trust by."""
+    prototypes = fit_prototypes(pool, classifier, support.x, support.y)
+    return mixed(classifier, pool, prototypes, pool.mean.new_tensor(TRUST))
+
+
 def self_train(
     pool: Pool, support: Support, fit: Fit, log_prior: Tensor, progress: Progress
 ) -> tuple[Regressor, Tensor]:
-    """Return what `fit` does for a support set of features, improved by the pool."""
-    x, y, (classifier, loo_scores) = support.x, support.y, fit(support)
+    """Return the classifier of a support set of features and its held-out scores [n, N]."""
+    x, y, (classifier, loo_scores, _) = support.x, support.y, fit(support)
     similarities = held_out_similarities(pool, support, fit, progress)
-    scored = y @ y.sum(0) > 1
-    trust = fit_trust(log_prior, loo_scores[scored], similarities[scored], y[scored])
+    trust = fit_trust(log_prior, loo_scores, similarities, y)
     regressor = mixed(classifier, pool, fit_prototypes(pool, classifier, x, y), trust)
     return regressor, loo_scores.lerp(similarities, trust)
