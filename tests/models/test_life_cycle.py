@@ -123,9 +123,9 @@ def test_a_label_does_not_reach_its_held_out_answer_through_the_pool():
 
 def test_suggestions_start_with_every_class_and_later_turn_to_hard_inputs(data):
     rows = {example.id: example for example in data.rows}
-    first = data.adapt([], data.rows)[1]["suggestions"]
+    first = Clusters(noise=1).adapt([], data.rows)[1]["suggestions"]
     assert sorted(first) == sorted(rows)
-    assert {rows[id].label for id in first[:12]} == set(LABELS)
+    assert {rows[id].label for id in first[:12] if not rows[id].in_random_sample} == set(LABELS)
 
     model, report = data.adapt(data.rows[:120], data.rows[120:])
     confidence = {
