@@ -29,17 +29,14 @@ RANDOM_EVERY_FOR_PRECISION = 2
 """With a target precision, which needs more evidence, one suggestion in this many is random."""
 BANDWIDTH = 1.0
 """An input covers another by exp(-d² / BANDWIDTH), where the mean of d² is 2."""
-MIN_UNCERTAINTY = 0.01
-"""This keeps the picks diverse where the task is sure of all inputs."""
 
 
-def herding(x: Tensor, examples: Tensor, uncertainty: Tensor) -> Iterator[int]:
+def herding(x: Tensor, examples: Tensor, weights: Tensor) -> Iterator[int]:
     """Yield the rows of `x` [u, d] in greedy order of the weighted coverage that they add.
 
     A row's gain can only fall, so it is recomputed only when it is at the top of the heap.
     """
     unit = BANDWIDTH * x.var(0, correction=0).sum() + 1e-6
-    weights = uncertainty / (uncertainty.mean() + 1e-12) + MIN_UNCERTAINTY
 
     def coverage(rows: Tensor) -> Tensor:
         return torch.cdist(rows, x).square_().div_(-unit).exp_().mul_(weights)
@@ -80,7 +77,10 @@ def suggest(
         queries, examples = learner.neighbor_features(theta, model.phi, x)
         features.append(queries)
     examples = examples[: len(model.examples or ())]
-    order = herding(torch.cat(features), examples, torch.cat(uncertainties))
+    # Uncertainty says little until the classes have examples, so at first all inputs weigh alike.
+    uncertainty, ways = torch.cat(uncertainties), max(len(model.task_type.classes), 1)
+    weights = uncertainty / (uncertainty.mean() + 1e-12) + ways / (len(examples) + 1)
+    order = herding(torch.cat(features), examples, weights)
     random = [candidate.in_random_sample for candidate in candidates]
     sample, chosen = compress(candidates, random), (candidates[i] for i in order if not random[i])
     every = RANDOM_EVERY_FOR_PRECISION if for_precision else RANDOM_SAMPLE_STEP

@@ -141,7 +141,9 @@ def fit_trust(log_prior: Tensor, own: Tensor, similarities: Tensor, y: Tensor) -
     rows, expected = y @ y.sum(0) > 1, TRUST / max(len(y) / y.shape[1], 1) ** 0.5
     mixes = (own[rows].lerp(similarities[rows], trust) for trust in grid)
     evidence = [log_scale_posterior(log_prior, scores, y[rows]) for scores in mixes]
-    posterior = torch.stack(evidence).logsumexp(1) - ((grid - expected) / TRUST_STDDEV).square() / 2
+    posterior: Tensor = (
+        torch.stack(evidence).logsumexp(1) - ((grid - expected) / TRUST_STDDEV).square() / 2
+    )
     return posterior.softmax(0) @ grid
 
 
