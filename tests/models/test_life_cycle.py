@@ -105,6 +105,15 @@ def test_unlabelled_inputs_improve_a_task_and_add_nothing_to_its_size(data, coun
     assert len(pooled.to_bytes()) < len(alone.to_bytes()) + 1000
 
 
+@pytest.mark.parametrize("count", [0, 1, 12])
+def test_a_pool_of_inputs_that_all_encode_alike_does_not_break_a_task(count):
+    data = Clusters(noise=1, count=120)
+    data.embeddings |= {example.digest: data.x[0] for example in data.rows[12:]}
+    model, report = data.adapt(data.rows[:count], data.rows[12:], target_precision=0.9)
+    assert len(report["suggestions"]) == 108
+    assert data.accuracy(model) > 0.8
+
+
 def test_a_model_and_its_suggestions_do_not_depend_on_the_order_of_examples(data):
     pool = data.rows[12:200]
     first, second = data.adapt(data.rows[:12], pool), data.adapt(data.rows[11::-1], pool[::-1])

@@ -127,7 +127,7 @@ class KernelRidge(Learner[KernelState]):
         self, theta: Params, fitted: FeatureMap, support: Support, unlabeled: Tensor | None
     ) -> Pool | None:
         """Return the unlabelled inputs' features, if the task can learn from them."""
-        if unlabeled is None or not is_worthwhile(support, len(unlabeled)):
+        if unlabeled is None or not is_worthwhile(support, unlabeled):
             return None
         return Pool.of(self.kernel.features(fitted, apply_metric(theta, unlabeled)), fitted.weights)
 

@@ -2,7 +2,7 @@
 
 The classifier's scores give soft labels, these give each class a prototype, and the similarities
 to the prototypes are mixed into the scores for the next round. The result is linear in the
-features, so it adds nothing to a stored model's size or to the time of a prediction. In the
+features, so it adds at most a row per class to a stored model and to a prediction. In the
 shapes, u counts unlabelled inputs, n examples, d features, r principal components and N classes.
 """
 
@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kshot.models.episodes import Support
+from kshot.models.learners.kernel.base import MIN_SPREAD
 from kshot.models.learners.kernel.calibration import log_scale_posterior
 from kshot.models.learners.kernel.state import Regressor
 from kshot.models.progress import Progress
@@ -161,13 +162,15 @@ def mixed(classifier: Regressor, pool: Pool, prototypes: Prototypes, trust: Tens
     )
 
 
-def is_worthwhile(support: Support, unlabeled: int) -> bool:
-    """Say whether this many unlabelled inputs can add to a task of texts or images."""
+def is_worthwhile(support: Support, unlabeled: Tensor) -> bool:
+    """Say whether the `unlabeled` inputs [u, views, width] can add to a task with labels."""
     count, ways = support.y.shape
-    if support.regression or support.x.dim() != 3:
-        return False
-    return unlabeled >= max(MIN_UNLABELED, 2 * ways) and count <= min(
-        MAX_SHOTS * ways, MAX_EXAMPLES
+    return (
+        not support.regression
+        and unlabeled.dim() == 3
+        and len(unlabeled) >= max(MIN_UNLABELED, 2 * ways)
+        and count <= min(MAX_SHOTS * ways, MAX_EXAMPLES)
+        and bool(2 * unlabeled[:COMPONENTS].var(0).sum() > MIN_SPREAD)
     )
 
 
