@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from os.path import lexists
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -50,10 +51,9 @@ def warn_about_columns(data: "Data", choices: "TrainOptions") -> None:
 
 
 def command_line() -> str:
-    """For the card: the command as typed, without the folders of this machine."""
-    words = [
-        Path(w).name if w.startswith(("/", ".")) or Path(w).exists() else w for w in sys.argv[1:]
-    ]
+    """Return the command as it was typed, without the folders of this machine."""
+    # Unlike `Path.exists`, `lexists` accepts a word that is too long for a file's name.
+    words = [Path(w).name if w.startswith(("/", ".")) or lexists(w) else w for w in sys.argv[1:]]
     return shlex.join(["kshot", *words])
 
 

@@ -7,6 +7,7 @@ from statistics import fmean
 from kshot.models.artifacts.initialization import Initialization
 from kshot.models.data.sampling.distributions import TaskDistribution
 from kshot.models.data.sampling.samplers import EpisodeSampler, EpisodeSpec
+from kshot.models.encoders.low_rank import split_factors
 from kshot.models.encoders.preprocess_only import PreprocessOnly
 from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
@@ -38,7 +39,8 @@ def pooled_baseline(setup: TrainingSetup, spec: EpisodeSpec, progress: Progress)
     )
     steps = min(setup.config.steps, MAX_POOLED_STEPS)
     options = replace(options, steps=steps, rate=0.003, validations=1)
-    baseline = TrainingSetup(untrained(card, options.seed, device, {}), [first], options)
+    factors, _ = split_factors(initialization.theta)
+    baseline = TrainingSetup(untrained(card, options.seed, device, factors), [first], options)
     theta = run_training(baseline, progress=progress).theta
 
     def tuned(step_size: float) -> Method:

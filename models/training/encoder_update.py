@@ -4,10 +4,11 @@ Each step encodes a few small episodes with the updated layers, adapts the head 
 backpropagates the queries' loss into the update. The head's own weights stay fixed meanwhile.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from kshot.models.encoders.preprocess_only import PreprocessOnly
 from kshot.models.encoders.pretrained import ORIGINAL, PretrainedEncoder, View
 from kshot.models.episodes import Episode, Params, Support, detached, joined, stack_episodes
 from kshot.models.learners.base import Learner
+from kshot.models.learners.kernel.kernel_ridge import KernelRidge
 from kshot.models.progress import Progress, silent
 from kshot.models.task_types.base import Output
 from kshot.models.training.checkpoints import Checkpoint, CheckpointStore, Run
@@ -30,26 +32,27 @@ from kshot.models.training.loop import meta_train
 
 DEFAULT_STEPS = {"text": 300, "image": 100}
 ROWS_PER_EPISODE = 32
-MAX_WAYS = 16
+MAX_WAYS = 10
+LOGIT_SCALE = 5
 MAX_WINDOWS = 2
 """Training reads only the start and the end of a long text."""
-RATE_FOR_ONE_STEP, MAX_RATE = 0.08, 0.006
+RATE_FOR_ONE_STEP, MAX_RATE = 0.07, 0.006
 """The rate falls with the root of the steps, since an update that moves far transfers worse."""
 MOMENTUM, WARMUP_STEPS = 0.9, 20
-VALIDATIONS = 4
-STEPS_PER_VALIDATION_TASK, MIN_VALIDATION_TASKS = 16, 4
+STEPS_PER_VALIDATION_TASK, MIN_VALIDATION_TASKS = 10, 4
 CHECKPOINT_NUMBER = 9
 
 
 @dataclass(frozen=True)
 class SmallEpisodeSampler:
-    """It draws episodes of about the same number of rows, however many classes a task has."""
+    """It draws tasks in proportion to their rows, and about the same number of rows from each."""
 
     samplers: Sequence[DatasetSampler]
 
     def sample(self, rng: np.random.Generator, spec: EpisodeSpec, count: int) -> Episode:
-        sampler = self.samplers[int(rng.integers(len(self.samplers)))]
-        parts = sampler.tasks[rng.integers(len(sampler.tasks))]
+        tasks = [(sampler, parts) for sampler in self.samplers for parts in sampler.tasks]
+        sizes = np.array([sum(map(len, parts)) for _, parts in tasks])
+        sampler, parts = tasks[rng.choice(len(tasks), p=sizes / sizes.sum())]
         parts = [parts[index] for index in rng.permutation(len(parts))[: spec.ways]]
         rows = max(3, ROWS_PER_EPISODE // len(parts))
         return stack_episodes([sampler.data.draw(rng, parts, EpisodeSpec(len(parts), rows - 1, 1))])
@@ -60,7 +63,7 @@ class ThroughHead(Learner[None]):
     """The objective of the update. Its `theta` is the factors, and it serves no task itself."""
 
     encoder: PretrainedEncoder
-    head: Learner[Any]
+    head: KernelRidge
     head_theta: Params
 
     @cached_property
@@ -102,6 +105,9 @@ class ThroughHead(Learner[None]):
         rows = Support.of(support.task_type, x[: len(y)], y, support.classes, names)
         members = torch.ones_like(y) if support.regression else y
         rank, size = (members.cumsum(0) * members).sum(1), members @ members.sum(0)
+        # The head's own logit scale is near zero on a task that the encoder can't solve yet, so it
+        # would silence the gradient of exactly the tasks that have the most to teach.
+        scale = 1 if support.regression else LOGIT_SCALE * (1 + math.log(y.shape[1]) / 2)
         losses = []
         for examples, with_names in (
             (rank <= (size / 8).ceil(), True),
@@ -114,7 +120,7 @@ class ThroughHead(Learner[None]):
                 rows.rows(~examples),
             )
             phi = self.head.adapt(self.head_theta, own)
-            losses.append(queries.loss(self.head.predict(self.head_theta, phi, queries.x).values))
+            losses.append(queries.loss(scale * self.head.scores(self.head_theta, phi, queries.x)))
         return torch.stack(losses).mean() / y.shape[1]
 
     def optimizer(self, theta: Params, rate: float, steps: int) -> LRScheduler:
@@ -125,11 +131,11 @@ class ThroughHead(Learner[None]):
 
 
 def can_update(initialization: Initialization) -> bool:
-    """Return whether the initialization is a general head over a model with a fast forward pass."""
+    """Return whether the initialization is kernel-ridge over a model with a fast forward pass."""
     encoder = initialization.encoder
     return (
         isinstance(encoder, PretrainedEncoder)
-        and initialization.learner.general
+        and isinstance(initialization.learner, KernelRidge)
         and len(encoder.load(initialization.device).layers) > 1
     )
 
@@ -154,9 +160,9 @@ def train_update(
     store: CheckpointStore | None = None,
     progress: Progress = silent,
 ) -> Initialization:
-    """Return the initialization with an update, or as it was if no update validates better."""
-    card, encoder = initialization.card, initialization.encoder
-    assert isinstance(encoder, PretrainedEncoder)
+    """Return the initialization with an update, or as it was if the update validates no better."""
+    card, encoder, head = initialization.card, initialization.encoder, initialization.learner
+    assert isinstance(encoder, PretrainedEncoder) and isinstance(head, KernelRidge)
     spec = PreprocessOnly(encoder).spec | (
         {"max_windows": MAX_WINDOWS} if card.kind == "text" else {}
     )
@@ -168,16 +174,14 @@ def train_update(
     )
     rate = min(MAX_RATE, RATE_FOR_ONE_STEP / steps**0.5)
     config = TrainConfig(
-        steps, 2, [MAX_WAYS], [1], 1, rate, seed, VALIDATIONS, patience=2, batched=False,
+        steps, 2, [MAX_WAYS], [1], 1, rate, seed, validations=1, batched=False,
         scored_tasks=max(MIN_VALIDATION_TASKS, steps // STEPS_PER_VALIDATION_TASK),
     )  # fmt: skip
 
     def report(run: Run) -> None:
         progress(f"Training the encoder, validation loss {run.best_loss:.4g}", run.step, steps)
 
-    learner = ThroughHead(
-        encoder=encoder, head=initialization.learner, head_theta=detached(initialization.theta)
-    )
+    learner = ThroughHead(encoder=encoder, head=head, head_theta=detached(initialization.theta))
     identity = {"card": card.to_json(), "config": asdict(config)}
     checkpoint = Checkpoint(store, CHECKPOINT_NUMBER, identity) if store else None
     torch.manual_seed(seed)

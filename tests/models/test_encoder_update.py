@@ -138,7 +138,9 @@ def test_merged_layers_give_what_training_computed_for_texts_and_images(frozen, 
         )
 
 
-def test_an_interrupted_training_of_the_encoder_resumes_to_the_same_update(tmp_path):
+def test_an_interrupted_training_of_the_encoder_resumes_to_the_same_update(tmp_path, monkeypatch):
+    monkeypatch.setattr("kshot.models.training.loop.CHECKPOINT_SECONDS", 0)
+
     def interrupt(stage, done, total):
         if stage.startswith("Training the encoder") and done == 3:
             raise KeyboardInterrupt
