@@ -29,8 +29,7 @@ def row(title: str, training: dict, results: list[list[float]]) -> list[object]:
 
 def banking(space: Workspace, api: Api) -> list[object]:
     """Past tasks from 50 intents; new ones over the other 27, with numbers for names."""
-    base, dataset = space.without("text", "banking77"), space.dataset("banking77")
-    api.run("initializations", "import", space.work / f"{base.card.name}.safetensors")
+    dataset = space.dataset("banking77")
     rng, labels = np.random.default_rng(1), np.array(dataset.labels)
     classes = [np.flatnonzero(labels == label) for label in rng.permutation(np.unique(labels))]
 
@@ -41,16 +40,12 @@ def banking(space: Workspace, api: Api) -> list[object]:
             for row in rng.permutation(classes[c])[:shots]
         ]
 
-    training = learn(
-        api, base.card.name, [examples(rng.permutation(50)[:20], 10) for _ in range(30)]
-    )
+    training = learn(api, "text", [examples(rng.permutation(50)[:20], 10) for _ in range(30)])
     results = []
     for _ in range(20):
         drawn = examples(range(50, 77), 11)
         queries = [e for index, e in enumerate(drawn) if index % 11]
-        tasks = [
-            api.adapt(drawn[::11], name) for name in (base.card.name, training["initialization"])
-        ]
+        tasks = [api.adapt(drawn[::11], name) for name in ("text", training["initialization"])]
         answers = [
             api.predict(task, [{"text": q["text"]} for q in queries], top_k=1) for task in tasks
         ]

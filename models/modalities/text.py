@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from kshot.models.encoders.base import Encoder
     from kshot.models.training.options import TrainOptions
 
-TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+TEXT_ENCODER = "intfloat/e5-small-v2"
 MULTILINGUAL = "text-multilingual"
 
 

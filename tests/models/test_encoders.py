@@ -54,7 +54,8 @@ def test_texts_encoded_together_match_transformers_one_at_a_time(tmp_path, confi
     assert bool(encoder.load(CPU).layers) != isinstance(config, DistilBertConfig)
     for text, views in zip(TEXTS, encoder.encode(TEXTS, CPU), strict=True):
         layers = model(
-            tokenizer(text, return_tensors="pt").input_ids, output_hidden_states=True
+            tokenizer(encoder.prompt + text, return_tensors="pt").input_ids,
+            output_hidden_states=True,
         ).hidden_states
         expected = torch.cat([layers[layer].mean(1) for _, layer in encoder.parsed_views])
         assert F.cosine_similarity(views.float(), expected).min() > 0.999
@@ -80,10 +81,10 @@ def test_images_match_transformers_at_any_precision(tmp_path, monkeypatch, confi
     images = [encoder.prepare(saved(Image.fromarray(each), "PNG")) for each in blots]
     x = torch.tensor((np.stack(images) / 255 - encoder.mean) / encoder.spread).float()
     output = model(x.permute(0, 3, 1, 2), output_hidden_states=True, interpolate_pos_encoding=True)
-    inner = output.hidden_states[encoder.parsed_views[-1][1]]
+    inner = output.hidden_states[encoder.parsed_views[4][1]]
     normalised = F.layer_norm(inner, inner.shape[-1:], eps=1e-6)
     expected = output.last_hidden_state[:, 0], normalised[:, 1:].mean(1)
-    views = encoder.encode(images, CPU).float()[:, [0, -1]]
+    views = encoder.encode(images, CPU).float()[:, [0, 4]]
     likeness = F.cosine_similarity(views, torch.stack(expected, 1), dim=2)
     assert likeness.min() > (0.99999 if exact else 0.98)
 
