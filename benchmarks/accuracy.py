@@ -1,4 +1,4 @@
-"""`text` and `image` beside the probe, on the same encoder and the same episodes."""
+"""`image` beside the probe on the same episodes, and how true the `quality` of a task is."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,10 +20,8 @@ from kshot.models.evaluation import scoring
 from kshot.models.examples import Example
 from kshot.models.task_types.classification import Classification
 
-TEXTS = dict.fromkeys(["banking77", "hwu64", "clinc150", "huffpost"], 1000)
 IMAGES = {"eurosat": 10, "trashnet": 6, "gtsrb": 20, "cifar_fs": 20}
 """The classes in a task, at most."""
-TEXT_EPISODES = {1: 10, 5: 10, 10: 6, 30: 4}
 IMAGE_EPISODES = {1: 60, 5: 60}
 QUERIES = 15
 
@@ -70,10 +68,6 @@ def compare(
     for (support, query), plain in zip(*episodes(space, kind, name, shape, count), strict=True):
         results["probe"].add(scoring.probe(plain.support, plain.query.x), query.y)
         results["kshot"].add(method(support, query.x), query.y)
-        if support.names.any():
-            results["no names"].add(
-                method(support._replace(names=0 * support.names), query.x), query.y
-            )
     return results
 
 
@@ -120,28 +114,15 @@ def quality_row(space: Workspace, kind: str, name: str) -> list[object]:
     return [name, mean(errors, sign="+"), f"{np.mean(covered):.0%}"]
 
 
-def main(data: DataFolder, work: WorkFolder = WORK, kind: list[str] | None = None) -> None:
+def main(data: DataFolder, work: WorkFolder = WORK) -> None:
     space = Workspace(data, work)
-    for each in kind or ["text", "image"]:
-        sets, counts = (IMAGES, IMAGE_EPISODES) if each == "image" else (TEXTS, TEXT_EPISODES)
-        gains = ["Gain"] + ["Gain without names"] * (each != "image")
-        header = [
-            "Shots",
-            "Data",
-            "Probe",
-            "kshot",
-            *gains,
-            "Queries",
-            "Probe's ECE",
-            "kshot's ECE",
-        ]
-        table(f"`{each}`: accuracy (%)", header, rows(space, each, sets, counts))
-        header = ["Data", "Bias (points)", "Interval holds the truth"]
-        table(
-            "`quality` on 200 10-way 5-shot tasks",
-            header,
-            (quality_row(space, each, name) for name in sets),
-        )
+    header = ["Shots", "Data", "Probe", "kshot", "Gain", "Queries", "Probe's ECE", "kshot's ECE"]
+    table("`image`: accuracy (%)", header, rows(space, "image", IMAGES, IMAGE_EPISODES))
+    table(
+        "`quality` on 200 10-way 5-shot tasks",
+        ["Data", "Bias (points)", "Interval holds the truth"],
+        (quality_row(space, "image", name) for name in IMAGES),
+    )
 
 
 if __name__ == "__main__":
