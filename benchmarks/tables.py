@@ -16,7 +16,7 @@ from benchmarks.report import table
 from benchmarks.table_rivals import DRAWS, RIVALS, Draw, rival_results
 from benchmarks.workspace import WORK, DataFolder, WorkFolder
 from kshot.models.artifacts.initialization import CPU, Initialization, load_shipped
-from kshot.models.data.reading.tables import as_cell
+from kshot.models.data.reading.cells import as_cell
 from kshot.models.encoders.table import TEXT_ENCODER
 from kshot.models.examples import Example, Input
 from kshot.models.inference.adaptation import Task, adapt

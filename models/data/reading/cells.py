@@ -4,12 +4,13 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Self
 
 from kshot.models.columns.numbers import (
     LEADING_ZERO,
     NUMBER,
-    decimal_marks,
     is_infinity,
     is_null,
     read_number,
@@ -21,68 +22,93 @@ BOOLEANS = {"true": True, "false": False}
 TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 LONG_INTEGER = re.compile(r"\d{16,}")
 """A float would lose the last digits of such a code."""
+MIN_SUMMED_ROWS = 2
+CACHED_CELLS = 2**14
 
 
-def ends_in_total(columns: Iterable[list[str]]) -> bool:
-    """Say whether the last row calls itself a total, and holds the sum of a column."""
-
-    def adds_up(cells: list[str], mark: str) -> bool:
-        *parts, last = (read_number(text, mark) or 0 for text in cells)
-        return bool(last) and math.isclose(sum(parts), last, rel_tol=1e-3)
-
-    columns = [cells for cells in columns if len(cells) > 2]
-    says_so = any(TOTAL.fullmatch(cells[-1].strip()) for cells in columns)
-    return says_so and any(adds_up(cells, mark) for cells in columns for mark in NUMBER)
+def says_total(cells: Iterable[str]) -> bool:
+    return any(map(TOTAL.fullmatch, cells))
 
 
-def read_column(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:
-    """Return numbers and booleans if the column holds nothing else, and otherwise its text.
-
-    Only the whole file shows which mark is the decimal one, so numbers are read here. A column
-    with codes such as 02134 stays as it was typed.
-    """
-    filled = {text.strip() for text in cells if not is_null(text)}
-    plain = all(
-        text.lower() in BOOLEANS
-        or is_infinity(text)
-        or any(read_number(text, mark) is not None for mark in NUMBER)
-        for text in filled
-    )
-    has_codes = any(LEADING_ZERO.fullmatch(t) or LONG_INTEGER.fullmatch(t) for t in filled)
-    if has_codes or not (filled and plain):
-        return [text.strip() or None for text in cells]
-    return read_numbers(name, cells, table_marks, delimiter)
+def adds_up_to(rows: Iterable[tuple[int, list[str]]]) -> int | None:
+    """Return the number of the last row if it holds the sum of a column of the rows before it."""
+    sums: dict[tuple[int, str], float] = defaultdict(float)
+    last: dict[tuple[int, str], float] = {}
+    count = line = 0
+    for line, cells in rows:  # noqa: B007 (the last line is the result)
+        for key, number in last.items():
+            sums[key] += number
+        last = {(i, mark): n for i, text in enumerate(cells) for mark, n in readings(text).items()}
+        count += 1
+    adds_up = any(n and math.isclose(sums[key], n, rel_tol=1e-3) for key, n in last.items())
+    return line if adds_up and count > MIN_SUMMED_ROWS else None
 
 
-def read_numbers(name: str, cells: list[str], table_marks: set[str], delimiter: str) -> list[Cell]:
-    """Return the number, boolean or null that each cell spells. Other cells stay strings."""
-    distinct = set(cells)
-    marks = decimal_marks(distinct) or table_marks
+@lru_cache(CACHED_CELLS)
+def readings(text: str) -> dict[str, float]:
+    """Return the number in a cell under each decimal mark that it can be read with."""
+    return {mark: number for mark in NUMBER if (number := read_number(text, mark)) is not None}
 
-    def read(text: str) -> Cell:
-        readings = {mark: read_number(text, mark) for mark in NUMBER}
-        numbers = {number for number in readings.values() if number is not None}
-        if len(numbers) == 1:
+
+@dataclass
+class ColumnFormat:
+    """This is how a CSV file writes a column, which only all of its cells together show."""
+
+    marks: set[str] = field(default_factory=set)
+    """Some cell proves each of these to be a decimal mark: `1,5` does, and `1,500` does not."""
+    has_numbers: bool = False
+    has_text: bool = False
+    """A code such as 02134 counts as text, so that its column stays as it was typed."""
+
+    def see(self, cells: Iterable[str]) -> Self:
+        for text in {text.strip() for text in cells if not is_null(text)}:
+            if len(found := readings(text)) == 1:
+                self.marks.update(found)
+            is_number = found or text.lower() in BOOLEANS or is_infinity(text)
+            if is_number and not (LEADING_ZERO.fullmatch(text) or LONG_INTEGER.fullmatch(text)):
+                self.has_numbers = True
+            else:
+                self.has_text = True
+        return self
+
+    def read(self, text: str, table_marks: set[str], delimiter: str, numeric: bool) -> Cell:
+        """Return a cell as text, unless its column is `numeric` or holds no text.
+
+        Only the whole file shows which mark is the decimal one, so numbers are read here.
+        """
+        text = text.strip()
+        if not numeric and (self.has_text or not self.has_numbers):
+            return text or None
+        found, marks = readings(text), self.marks or table_marks
+        if len(numbers := set(found.values())) == 1:
             return numbers.pop()
         if numbers and (len(marks) == 1 or (delimiter == "," and "." in text)):
-            return readings[min(marks) if len(marks) == 1 else "."]
-        if not numbers and not is_infinity(text):
-            return None if is_null(text) else BOOLEANS.get(text.strip().lower(), text.strip())
-        place = f"row {cells.index(text) + 1}, column {name}"
-        if not numbers:
-            raise InputError("infinity can't be used; leave the cell empty", place)
-        raise InputError(
-            f"{text.strip()} could be {min(numbers):g} or {max(numbers):g}; "
-            "save the table without thousands separators, with commas between its columns",
-            place,
-        )
-
-    values = {text: read(text) for text in sorted(distinct)}
-    return [values[text] for text in cells]
+            return found[min(marks) if len(marks) == 1 else "."]
+        if numbers:
+            raise InputError(
+                f"{text} could be {min(numbers):g} or {max(numbers):g}; "
+                "save the table without thousands separators, with commas between its columns"
+            )
+        if is_infinity(text):
+            raise InputError("infinity can't be used; leave the cell empty")
+        return None if is_null(text) else BOOLEANS.get(text.lower(), text)
 
 
-def read_labels(cells: list[Any]) -> list[Label | None]:
+def as_cell(value: Any) -> Cell:
+    """Return a typed file's value as a cell."""
+    if value is None or value != value:  # NaN is how data frames store a gap.
+        return None
+    if isinstance(value, str | bool):
+        return value
+    return float(value) if hasattr(value, "__float__") else str(value)
+
+
+def read_labels(cells: list[Any], column: str) -> list[Label | None]:
     """Return labels as typed, or `None` for a blank. Padding goes, unless it tells two apart."""
+    for number, cell in enumerate(cells, 1):
+        if isinstance(cell, dict) or (isinstance(cell, list) and len(cell) > 1):
+            raise InputError("a row can have only one label", f"row {number}, column {column}")
+    cells = [next(iter(cell), None) if isinstance(cell, list) else cell for cell in cells]
     spellings = defaultdict(set)
     for cell in cells:
         spellings[str(cell).strip()].add(str(cell))

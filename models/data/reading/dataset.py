@@ -2,17 +2,21 @@
 
 import hashlib
 import re
-import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kshot.models.artifacts.names import ID
 from kshot.models.columns.inference import infer_type, listed
 from kshot.models.data.reading.cells import read_labels, read_targets
+from kshot.models.data.reading.folders import Listing, classes_of, file_id, list_files, split_of
+from kshot.models.data.reading.roles import DEFAULT_NAMES, Roles
+from kshot.models.data.reading.roles import ColumnNames as ColumnNames
+from kshot.models.data.reading.rows import as_text
 from kshot.models.data.reading.tables import Table, read_table
 from kshot.models.errors import InputError
 from kshot.models.examples import Example, Input, Label, digest_of
@@ -20,28 +24,7 @@ from kshot.models.modalities import MODALITIES
 from kshot.models.modalities.base import Modality
 
 SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
-IGNORED_NAMES = {"__MACOSX", "@eaDir"}
-
-
-@dataclass(frozen=True)
-class ColumnNames:
-    """These say which column of a table holds what."""
-
-    text: str = "text"
-    image: str = "image"
-    label: str = "label"
-    target: str = "target"
-    task: str = "task"
-    id: str = "id"
-    split: str = "split"
-    group: str = ""
-    features: Sequence[str] = ()
-    """By default, these are all columns that have no other role."""
-    ignored: Sequence[str] = ()
-    answers: bool = True
-    """This is off for queries, whose labels and targets are not read."""
-    mixed: bool = False
-    """Whether a column of texts beside other features makes a table, and not a set of texts."""
+EMPTY = "there are no rows, images or texts in it"
 
 
 @dataclass(frozen=True)
@@ -60,6 +43,8 @@ class Dataset:
     splits: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    """These are the inputs' relative paths, if each is a file."""
     unlabelled: "Dataset | None" = None
     """These are the rows whose label or target is blank."""
     text_column: str | None = None
@@ -86,9 +71,11 @@ class Dataset:
         return replace(self, **kept)
 
     def example_ids(self) -> Sequence[str | None]:
-        """Return the rows' IDs if the service would take them all, and otherwise no IDs."""
-        usable = {id for id in self.ids if re.fullmatch(ID, id)}
-        return self.ids if len(usable) == len(self.inputs) else [None] * len(self.inputs)
+        """Return the rows' IDs if the service would take them all, or else the files' names."""
+        for ids in (self.ids, [*map(file_id, self.files)]):
+            if len({id for id in ids if re.fullmatch(ID, id)}) == len(self.inputs):
+                return ids
+        return [None] * len(self.inputs)
 
     def examples(self) -> list[Example]:
         self.require_answers()
@@ -100,59 +87,53 @@ class Dataset:
         return [Example(value, target=target, id=id) for value, target, id in numbers]
 
 
-def read_dataset(path: Path, names: ColumnNames = ColumnNames()) -> Dataset:
-    try:
-        if path.is_dir():
-            dataset = read_folder(path)
-        elif found := [m for m in MODALITIES.values() if m.binary and has_suffix(path, m)]:
-            dataset = Dataset(path.name, found[0].name, [found[0].from_file(path)], [path.name])
+def read_dataset(path: Path, names: ColumnNames = DEFAULT_NAMES) -> Dataset:
+    with errors_naming(path):
+        if (path / "train.csv").exists() and (path / "images").is_dir():
+            dataset = read_listed_images(path, names)
+        elif listing := list_files(path):
+            dataset = read_files(listing, names)
         else:
             dataset = read_rows(path, names)
+        if not dataset.inputs:
+            raise InputError(EMPTY)
+    return dataset
+
+
+@contextmanager
+def errors_naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(str(error), path.name) from None
     except OSError as error:
         raise InputError(error.strerror or str(error), str(error.filename or path)) from None
-    if not dataset.inputs:
-        raise InputError("there are no rows, images or texts in it", path.name)
-    return dataset
 
 
-def has_suffix(path: Path, modality: Modality) -> bool:
-    return path.suffix.lower() in modality.suffixes
-
-
-def read_folder(root: Path) -> Dataset:
-    """Read the files in a folder for each class, perhaps inside `train`, `val` and `test`."""
-    name = root.resolve().name
-    if (root / "train.csv").exists() and (root / "images").is_dir():
-        return read_listed_images(root)
-    files = [
-        path.relative_to(root)
-        for path in sorted(root.rglob("*"))
-        if not any(part[0] == "." or part in IGNORED_NAMES for part in path.relative_to(root).parts)
-        and path.is_file()
-    ]
-    # Images often have text files beside them, so binary files come first.
-    modalities = sorted(MODALITIES.values(), key=lambda modality: not modality.binary)
-    modality = next((m for m in modalities if any(has_suffix(p, m) for p in files)), modalities[0])
-    found = [path for path in files if has_suffix(path, modality)]
-    inputs = [modality.from_file(root / path) for path in found]
-    dataset = Dataset(name, modality.name, inputs, [path.as_posix() for path in found])
-    folders = [path.parent.parts for path in found]
-    if all(len(parts) > 1 and parts[0] in SPLITS for parts in folders):
-        dataset = replace(dataset, splits=[parts[0] for parts in folders])
-        folders = [parts[1:] for parts in folders]
-    if not all(folders):
+def read_files(listing: Listing, names: ColumnNames) -> Dataset:
+    """Read files that are in a folder for each class, perhaps inside `train` and `test`."""
+    root, modality, files = listing
+    inputs = [read_file(modality, root / file, names) for file in files]
+    splits, labels, notes = classes_of(files, names.class_depth)
+    dataset = Dataset(root.resolve().name, modality.name, inputs, files, splits=splits, files=files)
+    if not any(labels) or not names.answers:
         return dataset
-    return replace(dataset, labels=[unicodedata.normalize("NFC", "/".join(p)) for p in folders])
+    dataset = replace(dataset, labels=cast(list[Label], labels), notes=tuple(notes))
+    return set_aside_blanks(dataset, "files are in no class's folder")
 
 
-def read_listed_images(root: Path) -> Dataset:
+def read_file(modality: Modality, path: Path, names: ColumnNames) -> Input:
+    return cast(Input, path) if names.lazy and modality.binary else modality.from_file(path)
+
+
+def read_listed_images(root: Path, names: ColumnNames) -> Dataset:
     """Read miniImageNet's layout: `images/`, and a `filename,label` table for each split."""
     dataset = Dataset(root.resolve().name, "image", [], [])
     for split in SPLITS:
         if (listing := root / f"{split}.csv").exists():
-            part = read_rows(listing, ColumnNames(image="filename"), root / "images")
+            part = read_rows(
+                listing, ColumnNames(image="filename", lazy=names.lazy), root / "images"
+            )
             dataset.inputs.extend(part.inputs)
             dataset.labels.extend(part.labels)
             dataset.places.extend(f"{listing.name}, {place}" for place in part.places)
@@ -161,54 +142,48 @@ def read_listed_images(root: Path) -> Dataset:
 
 
 def read_rows(path: Path, names: ColumnNames, folder: Path | None = None) -> Dataset:
-    input_columns = {kind: getattr(names, kind, kind) for kind in MODALITIES if kind != "features"}
-    roles = [*input_columns.values(), names.label, names.target, names.task]
-    table = read_table(path, [*roles, *names.features])
-    defaults = ColumnNames()
-
-    def column(name: str, required: bool = False) -> str | None:
-        found = table.find(name) if name else None
-        if found is None and (required or name not in (*vars(defaults).values(), *MODALITIES)):
-            raise InputError(f"there is no column {name}, only {', '.join(table.columns)}")
-        return found
+    table = read_table(path, names.wanted())
+    roles = Roles.find(table.columns, names)
 
     def strings(name: str) -> list[str]:
-        found = column(name)
-        return [str(cell).strip() for cell in table.columns[found]] if found else []
+        found = None if name in names.ignored else names.find(table.columns, name)
+        return [as_text(cell) for cell in table.columns[found]] if found else []
 
-    label, target = column(names.label), column(names.target)
-    if label and target:
-        if (names.label == defaults.label) == (names.target == defaults.target) and label != target:
-            raise InputError(f"both {label} and {target} could be the answer; remove one")
-        label, target = (None, target) if names.label == defaults.label else (label, None)
-    others = [names.task, names.id, names.split, names.group, *names.ignored]
-    taken = {label, target, *map(column, others)}
-    features = {name: str(column(name, required=True)) for name in names.features} or {
-        name: name for name in table.columns if name not in taken
-    }
-    sources = {
-        k: own for k, name in input_columns.items() if (own := column(name) or "") in features
-    }
+    features, sources = roles.features, roles.sources
     kind, notes = (
         ("features", []) if names.features else choose_kind(table, features, sources, names)
     )
     inputs: list[Input]
+    files: list[str] = []
     if kind == "features":
         cells = map(table.values, features.values())
         inputs = [dict(zip(features, row, strict=True)) for row in zip(*cells, strict=True)]
     else:
-        inputs = read_inputs(MODALITIES[kind], table, sources[kind], folder or path.parent)
-    labels: list[Any] = read_labels(table.columns[label]) if label and names.answers else []
+        modality, column = MODALITIES[kind], table.columns[sources[kind]]
+        if modality.binary and all(isinstance(cell, str) and cell.strip() for cell in column):
+            files = [cell.strip().replace("\\", "/") for cell in column]
+            inputs = [read_file(modality, (folder or path.parent) / f, names) for f in files]
+        else:
+            inputs = read_inputs(modality, table, sources[kind], folder or path.parent)
+    labels: list[Any] = []
     targets: list[Any] = []
-    if target and names.answers:
-        targets = read_targets(table.values(target, numeric=True), target)
+    if roles.label and names.answers:
+        labels = read_labels(table.columns[roles.label], roles.label)
+    if roles.target and names.answers:
+        targets = read_targets(table.values(roles.target, numeric=True), roles.target)
+    if (labels or targets) and all(answer is None for answer in labels or targets):
+        if not names.blank_allowed:
+            raise InputError("every cell is blank", f"column {roles.label or roles.target}")
+        labels, targets = [], []
     places = [f"row {number + 1}" for number in range(len(inputs))]
-    tasks, splits, groups, ids = map(strings, (names.task, names.split, names.group, names.id))
-    dataset = Dataset(path.name, kind, inputs, places, labels, targets, tasks, splits, groups, ids)
+    tasks, groups, ids = map(strings, (names.task, names.group, names.id))
+    splits = [split_of(name) or name for name in strings(names.split)]
     text_column = sources.get("text") if kind == "features" else None
-    return set_aside_blanks(
-        replace(dataset, notes=tuple(notes), text_column=text_column), str(label or target)
-    )
+    dataset = Dataset(
+        path.name, kind, inputs, places, labels, targets, tasks, splits, groups, ids, files,
+        text_column=text_column, notes=tuple(notes),
+    )  # fmt: skip
+    return set_aside_blanks(dataset, f"rows have a blank {roles.label or roles.target}")
 
 
 def choose_kind(
@@ -234,15 +209,13 @@ def choose_kind(
     return kind, [f"only the column {source} is used, and not {listed(others)}"]
 
 
-def set_aside_blanks(dataset: Dataset, column: str) -> Dataset:
+def set_aside_blanks(dataset: Dataset, description: str) -> Dataset:
     """Move the rows whose answer is `None` to `unlabelled`."""
     blank = [answer is None for answer in dataset.labels or dataset.targets]
     if not any(blank):
         return dataset
-    if all(blank):
-        raise InputError("every cell is blank", f"column {column}")
     unlabelled = replace(dataset.where(blank), labels=[], targets=[])
-    note = f"{sum(blank)} of {len(blank)} rows have a blank {column}, first {unlabelled.places[0]}"
+    note = f"{sum(blank)} of {len(blank)} {description}, first {unlabelled.places[0]}"
     labelled = dataset.where([not each for each in blank])
     return replace(labelled, unlabelled=unlabelled, notes=(*dataset.notes, note))
 
