@@ -3,6 +3,14 @@ BIN := .venv/bin
 
 COMPOSE ?= docker compose
 
+# On Linux, pip's usual PyTorch brings about 4 GB of CUDA libraries. Without an NVIDIA driver they
+# are of no use, so the CPU build is installed first. `make serve TORCH=default` skips this step.
+TORCH ?= $(shell [ "$$(uname)" = Linux ] && [ ! -e /proc/driver/nvidia ] \
+	&& ! command -v nvidia-smi >/dev/null && echo cpu || echo default)
+TORCH_INDEX ?= https://download.pytorch.org/whl/$(TORCH)
+INSTALL_TORCH = $(BIN)/pip install --quiet --no-deps --retries 1 --timeout 20 \
+	"$$(grep '^torch==' constraints.txt)+$(TORCH)"
+
 .PHONY: serve test lint up
 
 serve: .venv/.serve
@@ -27,10 +35,18 @@ up: .env
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.serve: pyproject.toml constraints.txt | $(BIN)/pip
+# pip's own sources are tried first, since they may have the build.
+.venv/.torch: constraints.txt | $(BIN)/pip
+	@[ "$(TORCH)" = default ] \
+		|| $(INSTALL_TORCH) 2>/dev/null \
+		|| $(INSTALL_TORCH) --index-url "$(TORCH_INDEX)" \
+		|| echo "PyTorch's $(TORCH) build can't be fetched, so pip installs the default one (about 4 GB)."
+	@touch $@
+
+.venv/.serve: pyproject.toml constraints.txt | .venv/.torch
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	@touch $@
 
-.venv/.test: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.test: pyproject.toml constraints.txt | .venv/.torch
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
 	@touch $@ .venv/.serve
