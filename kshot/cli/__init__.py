@@ -9,7 +9,7 @@ from typing import Annotated, cast
 import typer
 
 import kshot
-from kshot.cli import initializations, keys
+from kshot.cli import initializations, keys, tasks
 from kshot.cli.adapt import adapt
 from kshot.cli.backup import backup
 from kshot.cli.evaluate import evaluate
@@ -27,6 +27,7 @@ app = typer.Typer(
 COMMANDS = (serve, worker, adapt, predict, train, evaluate, backup)
 for command in COMMANDS:
     app.command()(command)
+app.add_typer(tasks.app, name="tasks")
 app.add_typer(initializations.app, name="initializations")
 app.add_typer(keys.app, name="keys")
 

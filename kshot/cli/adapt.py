@@ -3,111 +3,188 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kshot.cli import options
 from kshot.models.errors import KshotError
 
-MAX_SHOWN_COLUMNS = 5
-PRIORS = typer.Option(
-    help="How common the classes are: observed (the default), equal, or LABEL=SHARE,LABEL=SHARE."
-)
+if TYPE_CHECKING:
+    from kshot.client import Task
+    from kshot.models.data.reading.dataset import ColumnNames, Dataset
+
+SHARES = re.compile(r"=\s*(\d*\.?\d+(?:e-?\d+)?)\s*(?:,\s*|$)")
+
+
+def task_option(*names: str, help: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Task", **settings)
 
 
 def read_priors(text: str) -> str | dict[str, float]:
     """A label may hold commas and equals signs, since only a number ends a pair."""
     if text in ("observed", "equal"):
         return text
-    *parts, rest = re.split(r"=\s*(\d*\.?\d+(?:e-?\d+)?)\s*(?:,\s*|$)", text)
+    *parts, rest = SHARES.split(text)
     if rest or not parts:
         reason = "write observed, equal, or shares such as fraud=0.02,ok=0.98"
         raise typer.BadParameter(reason, param_hint="--priors")
     return dict(zip(parts[::2], map(float, parts[1::2]), strict=True))
 
 
+def read_descriptions(pairs: list[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise typer.BadParameter("write LABEL=TEXT", param_hint="--description")
+    return {label: text for label, _, text in (pair.partition("=") for pair in pairs)}
+
+
+def read_metadata(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--metadata") from None
+
+
 def adapt(
-    data: Annotated[Path, typer.Argument(help="A table of examples, or a folder for each class.")],
+    data: Annotated[
+        Path | None, typer.Argument(help="A table of examples, or a folder for each class.")
+    ] = None,
     id: Annotated[str | None, typer.Option(help="Create or replace the task of this ID.")] = None,
-    initialization: Annotated[str | None, typer.Option(help="By default, by the input.")] = None,
-    url: options.Url = "http://127.0.0.1:8000",
+    initialization: Annotated[str | None, task_option(help="By default, by the input.")] = None,
+    classes: Annotated[
+        list[str] | None, task_option("--class", help="A label that needs no example. Repeat it.")
+    ] = None,
+    description: Annotated[
+        list[str] | None, task_option(help="What a label means. Repeat it.", metavar="LABEL=TEXT")
+    ] = None,
+    unlabeled: Annotated[
+        Path | None, task_option(help="A table or a folder of inputs that have no answer.")
+    ] = None,
+    priors: Annotated[
+        str | None,
+        task_option(
+            help="How common the classes are: observed, equal, or LABEL=SHARE,LABEL=SHARE."
+        ),
+    ] = None,
+    target_precision: Annotated[
+        float | None, task_option(help="The share of accepted answers that must be right.")
+    ] = None,
+    type: Annotated[str | None, task_option(help="By default the examples decide.")] = None,
+    metadata: Annotated[str | None, task_option(help="Your own JSON.")] = None,
+    ttl_seconds: Annotated[float | None, task_option(help="Erase the task after this.")] = None,
+    url: options.Url = options.DEFAULT_URL,
     text_column: options.TextColumn = "text",
     image_column: options.ImageColumn = "image",
     label_column: options.LabelColumn = "label",
     target_column: options.TargetColumn = "target",
     ignore_column: options.Ignored = None,
     column_type: options.ColumnTypes = None,
-    priors: Annotated[str | None, PRIORS] = None,
+    class_depth: options.ClassDepth = 1,
 ) -> None:
-    """Make a task on a running service. Prints a summary, or the task as JSON when piped."""
-    from kshot.cli.client import Client, as_json, with_places
+    """Make a task on a running service. It prints a summary, or the task as JSON when piped."""
+    from kshot.cli.service import connect, with_places
+    from kshot.cli.summaries import show_task
+    from kshot.cli.task_data import as_items
     from kshot.cli.terminal import errors, progress_bar, sanitize
-    from kshot.models.data.reading.dataset import ColumnNames, read_dataset
+    from kshot.models.data.reading.dataset import ColumnNames
 
-    task_options: dict[str, Any] = {"column_types": options.read_column_types(column_type)}
-    if priors is not None:
-        task_options["priors"] = read_priors(priors)
-    client, mixed = Client(url), True
-    if initialization:
-        card = client.call("GET", f"/initializations/{quote(initialization, safe='')}")
-        mixed = card["kind"] == "features"
-    names = ColumnNames(
-        text_column, image_column, label_column, target_column,
-        ignored=ignore_column or (), mixed=mixed,
-    )  # fmt: skip
-    dataset = read_dataset(data, names)
-    for note in dataset.notes:
-        errors.print(sanitize(note))
-    if dataset.text_column and not initialization:
-        task_options["column_types"].setdefault(dataset.text_column, "text")
-    support = [
-        as_json(dataset.kind, e.input) | {"label": e.label, "target": e.target, "id": e.id}
-        for e in dataset.examples()
-    ]
-    places = dataset.places
-    if blank := dataset.unlabelled:
-        rows = zip(blank.inputs, blank.example_ids(), strict=True)
-        support += [as_json(blank.kind, value) | {"label": None, "id": id} for value, id in rows]
-        places = places + blank.places
-    body = {"support": support, "initialization": initialization, **task_options}
-    method, path = ("PUT", f"/tasks/{quote(id, safe='')}") if id else ("POST", "/tasks")
-    with progress_bar(f"Adapting to {len(support):,} examples") as progress:
-        task = client.settled(client.call(method, path, body, places), progress)
-    if task["status"] == "failed":
-        raise KshotError(f"the task {task['id']} failed: {task['error']}")
-    for warning in task["warnings"]:
-        errors.print(sanitize(f"warning: {with_places(warning, places)}"))
+    if data is None and not classes:
+        raise KshotError("give a table or a folder of examples, or name the classes with --class")
+    column_types = options.read_column_types(column_type)
+    given = {
+        "initialization": initialization,
+        "type": type,
+        "classes": classes or None,
+        "descriptions": read_descriptions(description or []) or None,
+        "priors": priors and read_priors(priors),
+        "target_precision": target_precision,
+        "metadata": metadata and read_metadata(metadata),
+        "ttl_seconds": ttl_seconds,
+    }
+    places: dict[str, list[str]] = {}
+    with connect(url, places) as client:
+        names = ColumnNames(
+            text_column, image_column, label_column, target_column, ignored=ignore_column or (),
+            mixed=not initialization or client.initialization(initialization).kind == "features",
+            blank_allowed=bool(classes), class_depth=class_depth, lazy=True,
+        )  # fmt: skip
+        support, pools, test = read_parts(data, unlabeled, names)
+        if support and support.text_column and not initialization:
+            column_types.setdefault(support.text_column, "text")
+        if support and support.labels and all(isinstance(each, int) for each in support.labels):
+            given["classes"] = [int(c) if re.fullmatch(r"-?\d+", c) else c for c in classes or ()]
+        examples = as_items(support) if support else []
+        pool = with_distinct_ids([item for each in pools for item in as_items(each)], examples)
+        places["support"] = support.places if support else []
+        places["unlabeled"] = [f"{each.name}, {place}" for each in pools for place in each.places]
+        chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        with progress_bar(f"Adapting to {len(examples):,} examples") as progress:
+            task = client.adapt(
+                examples, id, unlabeled=pool, progress=progress, column_types=column_types, **chosen
+            )
+        for warning in task.warnings:
+            errors.print(sanitize(f"warning: {with_places(warning, places)}"))
+        if task.live_version not in (None, task.version):
+            errors.print(f"Version {task.live_version} answers until: kshot tasks unpin {task.id}")
+        if test:
+            places["examples"] = places["inputs"] = test.places
+            score_test_rows(task, test)
     if sys.stdout.isatty():
-        summarise(task)
+        show_task(task)
+        print(f"Next: kshot predict {task.id} DATA")
     else:
         print(json.dumps(task))
 
 
-def summarise(task: dict[str, Any]) -> None:
-    from kshot.cli.terminal import show_table
+def read_parts(
+    data: Path | None, unlabeled: Path | None, names: "ColumnNames"
+) -> "tuple[Dataset | None, list[Dataset], Dataset | None]":
+    """Return the examples to learn from, the unlabelled inputs, and the test examples."""
+    from kshot.cli.terminal import errors, sanitize
+    from kshot.models.data.reading.dataset import read_dataset
 
-    def percent(share: float | None) -> str:
-        return "-" if share is None else f"{share:.0%}"
+    def without_test(dataset: "Dataset") -> "Dataset":
+        return dataset.where([s != "test" for s in dataset.splits]) if dataset.splits else dataset
 
-    quality = task["quality"] or {}
-    if "classes" in quality:
-        rows = [(c["label"], c["examples"], percent(c["accuracy"])) for c in quality["classes"]]
-        show_table(["label", "examples", "held-out accuracy"], rows)
-    if quality.get("accuracy") is not None:
-        low, high = map(percent, quality["interval"])
-        print(f"Held-out accuracy: {percent(quality['accuracy'])} ({low} to {high})")
-    if quality.get("rmse") is not None:
-        print(f"Held-out error (RMSE): {quality['rmse']:.4g}")
-    if (baseline := quality.get("baseline")) is not None and "classes" in quality:
-        print(f"Always answering the commonest class: {percent(baseline)}")
-    elif baseline is not None:
-        print(f"Always answering the mean: {baseline:.4g}")
-    if columns := quality.get("columns"):
-        rows = [
-            (c["name"], task["column_types"][c["name"]], percent(c["importance"])) for c in columns
-        ]
-        show_table(["column", "type", "importance"], rows[:MAX_SHOWN_COLUMNS])
-    print(f"Ready, from {task['initialization']}. Next: kshot predict {task['id']} DATA")
+    support = test = None
+    pools: list[Dataset] = []
+    if data:
+        dataset = read_dataset(data, names)
+        for note in dataset.notes:
+            errors.print(sanitize(note))
+        if not names.blank_allowed:
+            dataset.require_answers()
+        if set(dataset.splits) == {"test"}:
+            raise KshotError("all examples are in the test split; `ignore_column` split uses them")
+        if dataset.labels or dataset.targets:
+            support, pools = without_test(dataset), [*filter(None, [dataset.unlabelled])]
+            test = dataset.where([s == "test" for s in dataset.splits]) if dataset.splits else None
+        else:
+            pools = [dataset]
+        first = dataset.inputs[0]
+        names = replace(names, features=list(first) if isinstance(first, dict) else ())
+    pools = [*map(without_test, pools)]
+    if unlabeled:
+        pools.append(read_dataset(unlabeled, replace(names, answers=False)))
+    return support, pools, test if test and test.inputs else None
+
+
+def with_distinct_ids(pool: list[Any], examples: list[Any]) -> list[Any]:
+    """Two files may number their rows alike, and then the service names the unlabelled ones."""
+    ids = [item["id"] for item in examples + pool if item["id"]]
+    return pool if len(set(ids)) == len(ids) else [item | {"id": None} for item in pool]
+
+
+def score_test_rows(task: "Task", test: "Dataset") -> None:
+    """Report the new version's score, and add it to the task as `test`."""
+    from kshot.cli.summaries import describe_score
+    from kshot.cli.task_scores import score
+    from kshot.cli.terminal import errors
+
+    result = "none has a label that the task knows, so they are not scored"
+    if not test.labels or {*map(str, test.labels)} & {*map(str, task.labels or ())}:
+        (task["test"],) = score(task, test, [task.version])
+        result = f"{'accuracy' if test.labels else 'RMSE'} on them: {describe_score(task['test'])}"
+    errors.print(f"The {len(test.inputs):,} test examples were not learned from; {result}.")

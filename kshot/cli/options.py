@@ -5,6 +5,8 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+DEFAULT_URL = "http://127.0.0.1:8000"
+
 
 def column(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="Columns", metavar="NAME")
@@ -33,6 +35,12 @@ ColumnTypes = Annotated[
         help="TYPE is number, category, date, date-dmy, date-mdy, text or ignore. Can be repeated.",
         rich_help_panel="Columns",
         metavar="NAME=TYPE",
+    ),
+]
+ClassDepth = Annotated[
+    int,
+    typer.Option(
+        min=1, help="This many levels of folders name a class.", rich_help_panel="Columns"
     ),
 ]
 Skipped = Annotated[list[str] | None, column("A label whose rows to leave out. Can be repeated.")]

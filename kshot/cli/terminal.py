@@ -31,15 +31,21 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: s
 
 
 @contextmanager
-def progress_bar(first: str = "Starting") -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(
+    first: str = "Starting", shown: bool = True
+) -> Iterator[Callable[[str, int, int], None]]:
     """Report progress as a bar on a terminal, or as an occasional line in a log."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     logged = time.monotonic()
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    hidden = not (shown and errors.is_terminal)
+    with Progress(
+        *columns, console=errors, transient=True, disable=hidden, redirect_stdout=False
+    ) as bar:
         line = bar.add_task(first, total=None)
 
         def report(stage: str, done: int, total: int) -> None:
             nonlocal logged
+            stage = stage[:1].upper() + stage[1:]
             bar.update(line, description=stage.replace("[", r"\["), completed=done, total=total)
             if not errors.is_terminal and time.monotonic() - logged > LOG_SECONDS:
                 errors.print(f"{stage} ({done}/{total})")

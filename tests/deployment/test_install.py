@@ -3,7 +3,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from importlib.metadata import version
+from importlib.metadata import Distribution, version
 from pathlib import Path
 
 import pytest
@@ -12,7 +12,32 @@ from harness.samples import characters, inputs_of
 from harness.servers import Api, Worker
 
 ROOT = Path(__file__).parents[2]
-PACKAGED = ["kshot", "models", "service", "worker", "pyproject.toml", "README.md", ".gitignore"]
+PACKAGED = [
+    "kshot",
+    "client",
+    "models",
+    "service",
+    "worker",
+    "pyproject.toml",
+    "README.md",
+    ".gitignore",
+]
+
+
+EXAMPLE = """
+import sys
+import kshot
+task = kshot.Client("http://127.0.0.1:8000").adapt([{"text": "charged twice", "label": "billing"}, {"text": "my package is late", "label": "delivery"}], id="tickets")
+print(task.predict(["where is my parcel?"])[0].label, "torch" in sys.modules)
+task.export("tickets.safetensors")
+print(kshot.load("tickets.safetensors").predict(["wrong invoice"])[0].label)
+"""  # noqa: E501
+ALONE = """
+import importlib.util, sys
+import kshot_client
+task = kshot_client.Client(sys.argv[1]).adapt([-1, 2], targets=[1, 3], initialization="sinusoid-maml")
+print(len(task.predict(range(300))), importlib.util.find_spec("kshot"))
+"""  # noqa: E501
 
 
 def run(*command, cwd=None):
@@ -66,4 +91,24 @@ def test_an_installed_kshot_serves_from_a_folder_with_the_users_own_models(
     with Worker(home, program, **settings), Api(home, program=program, **settings) as api:
         task = api.adapt(characters([1, 1, 1]), "omniglot-maml")
         predictions = api.predict(task, inputs_of(characters([1, 1, 1], hand=5)))
+        if origin == "wheel":
+            example = EXAMPLE.replace("http://127.0.0.1:8000", api.url)
+            assert run(python, "-c", example, cwd=home) == "delivery False\nbilling\n"
     assert [p["label"] for p in predictions] == ["c0", "c1", "c2"]
+
+
+def test_the_client_installs_alone_with_only_httpx_and_shares_no_file(
+    tmp_path, embedded, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    shutil.copytree(ROOT / "client", tmp_path / "source")
+    venv.create(tmp_path / "venv")
+    python = tmp_path / "venv" / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", tmp_path / "source")
+    shutil.rmtree(tmp_path / "source")
+    assert run(python, "-c", ALONE, embedded.url, cwd=tmp_path) == "300 None\n"
+    (record,) = (tmp_path / "venv").glob("lib/*/site-packages/kshot_client-*")
+    client = Distribution.at(record)
+    assert [line.partition("<")[0] for line in client.requires] == ["httpx"]
+    assert {file.parts[0] for file in client.files} == {"kshot_client", record.name}
+    assert client.version == version("kshot")

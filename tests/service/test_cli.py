@@ -37,7 +37,7 @@ def test_tickets_go_from_a_table_to_predictions_and_an_export_gives_the_same(emb
             io.StringIO(kshot("predict", tmp_path / "task", new, "--format", "csv").stdout)
         )
     )
-    assert offline[0]["input"] == "'=refund my payment"
+    assert offline[0]["text"] == "'=refund my payment"
     confidences = [float(row["confidence"]) for row in offline]
     assert confidences == pytest.approx([line["confidence"] for line in served], abs=embedded.drift)
 
