@@ -54,7 +54,8 @@ def adapt(
     id: Annotated[str | None, typer.Option(help="Create or replace the task of this ID.")] = None,
     initialization: Annotated[str | None, task_option(help="By default, by the input.")] = None,
     classes: Annotated[
-        list[str] | None, task_option("--class", help="A label that needs no example. Repeat it.")
+        list[str] | None,
+        task_option("--class", "--classes", help="A label that needs no example. Repeat it."),
     ] = None,
     description: Annotated[
         list[str] | None, task_option(help="What a label means. Repeat it.", metavar="LABEL=TEXT")

@@ -43,8 +43,9 @@ class PredictionRun:
         """Write every row's result to `out` or to standard output, and return the counts."""
         is_page, stream = self.format == Format.html, sys.stdout.buffer
         with ExitStack() as stack:
-            rows_file = out and (out.with_name(f"{out.name}.rows") if is_page else out)
-            if rows_file and (rows_file.is_file() or not rows_file.exists()):
+            rows_file = None
+            if out and (out.is_file() or not out.exists()):  # A pipe or a device can't be resumed.
+                rows_file = out.with_name(f"{out.name}.rows") if is_page else out
                 settings = identity, self.format, self.options, self.version, self.queries.count
                 run = run_digest(settings, data, self.queries.files())
                 output: Output = ResumableOutput(rows_file, run, restart)
