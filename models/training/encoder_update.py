@@ -29,8 +29,11 @@ from kshot.models.task_types.base import Output
 from kshot.models.training.checkpoints import Checkpoint, CheckpointStore, Run
 from kshot.models.training.config import TrainConfig
 from kshot.models.training.loop import meta_train
+from kshot.models.training.subsets import at_most
 
 DEFAULT_STEPS = {"text": 300, "image": 100}
+MAX_ROWS = {"text": 200_000, "image": 3000}
+"""Training holds token IDs or pixels in memory, so it reads at most this many rows."""
 ROWS_PER_EPISODE = 32
 MAX_WAYS = 10
 LOGIT_SCALE = 5
@@ -135,6 +138,8 @@ def can_update(initialization: Initialization) -> bool:
     encoder = initialization.encoder
     return (
         isinstance(encoder, PretrainedEncoder)
+        and type(encoder).encode is PretrainedEncoder.encode  # It is one model, and not a pair.
+        and initialization.card.kind in MAX_ROWS
         and isinstance(initialization.learner, KernelRidge)
         and len(encoder.load(initialization.device).layers) > 1
     )
@@ -167,7 +172,8 @@ def train_update(
         {"max_windows": MAX_WINDOWS} if card.kind == "text" else {}
     )
     reader = replace(initialization, card=replace(card, encoder=spec))
-    read = [each.encoded(reader, None, progress) for each in distributions]
+    limit = MAX_ROWS[card.kind] // len(distributions)
+    read = [at_most(each, limit).encoded(reader, None, progress) for each in distributions]
     training, validation = (
         SmallEpisodeSampler([cast(DatasetSampler, e.sampler(initialization, part)) for e in read])
         for part in ("train", "validation")

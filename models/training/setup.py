@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from kshot.models.artifacts.card import Card
@@ -28,6 +27,7 @@ from kshot.models.training.config import TrainConfig
 from kshot.models.training.encoder_update import DEFAULT_STEPS, can_update, train_update
 from kshot.models.training.loop import meta_train
 from kshot.models.training.options import TrainOptions, given
+from kshot.models.training.subsets import held_out_rows
 
 SCORED_PIXEL_CLASSES = 1000
 """Validating on pixels is slow, so its tasks have about this many classes in all."""
@@ -103,18 +103,6 @@ def encoder_steps(initialization: Initialization, options: TrainOptions, one_dom
     steps = DEFAULT_STEPS.get(initialization.card.kind, 0) if one_domain else 0
     steps = steps if options.steps is None else min(steps, options.steps)
     return steps if steps and can_update(initialization) else 0
-
-
-def held_out_rows(distribution: DatasetDistribution) -> DatasetDistribution:
-    """Return the data without its training rows, so that those need not be encoded."""
-    split = distribution.split
-    rows = np.sort(np.concatenate([*split.validation, *split.test]))
-    validation, test = (
-        [np.searchsorted(rows, task) for task in part] for part in (split.validation, split.test)
-    )
-    kept = np.isin(np.arange(len(distribution.dataset.inputs)), rows).tolist()
-    split = replace(split, train=validation, validation=validation, test=test)
-    return DatasetDistribution(distribution.dataset.where(kept), split)
 
 
 def prepare_training(

@@ -12,6 +12,7 @@ from transformers import AutoModel, AutoTokenizer, Dinov2Config, DistilBertConfi
 from harness.samples import saved
 from kshot.models.artifacts.initialization import CPU, Initialization
 from kshot.models.data.reading.dataset import Dataset
+from kshot.models.data.sampling.distributions import distribution_of
 from kshot.models.encoders import low_rank, pretrained
 from kshot.models.errors import FormatError, KshotError
 from kshot.models.examples import Example
@@ -21,6 +22,7 @@ from kshot.models.training.checkpoints import FileCheckpointStore
 from kshot.models.training.encoder_update import ThroughHead, with_update
 from kshot.models.training.options import TrainOptions
 from kshot.models.training.setup import prepare_training
+from kshot.models.training.subsets import at_most
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMALL = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
@@ -169,3 +171,14 @@ def test_a_deep_task_starts_from_the_updated_layers(trained):
     assert [p["confidence"] for p in ours] == pytest.approx(
         [p["confidence"] for p in base], abs=0.01
     )
+
+
+@pytest.mark.parametrize("limit", [10, 40, 1000])
+def test_a_large_history_is_cut_to_tasks_that_stay_in_their_own_part(limit):
+    whole = distribution_of(history(), 0, None)
+    cut = at_most(whole, limit)
+    for part in ("train", "validation"):
+        own = {whole.dataset.tasks[task[0]] for task in getattr(whole.split, part)}
+        names = [{cut.dataset.tasks[row] for row in task} for task in getattr(cut.split, part)]
+        assert names and all(len(each) == 1 and each <= own for each in names)
+        assert sum(map(len, getattr(cut.split, part))) <= limit
