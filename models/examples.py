@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -124,12 +125,13 @@ def support_warnings(examples: Sequence[tuple[str, str, Label]]) -> list[str]:
     """Describe likely mistakes in a support set, given as (place, input digest, label)."""
     spellings: dict[str, list[Label]] = defaultdict(list)
     for label in sorted_labels(label for _, _, label in examples):
-        spellings[" ".join(str(label).casefold().split())].append(label)
+        words = unicodedata.normalize("NFKC", str(label)).casefold().split()
+        spellings[" ".join(words).rstrip(".,;: ")].append(label)
     places: dict[str, dict[Label, str]] = defaultdict(dict)
     for place, digest, label in examples:
         places[digest].setdefault(label, place)
     warnings = [
-        f"the labels {' and '.join(map(repr, alike))} differ only in case or spacing, "
+        f"the labels {' and '.join(map(repr, alike))} differ only in how they are typed, "
         "and are kept as separate classes"
         for alike in spellings.values()
         if len(alike) > 1

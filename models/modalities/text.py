@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from kshot.models.data.reading.tables import read_text
+from kshot.models.data.reading.text_files import read_text
 from kshot.models.errors import InputError
 from kshot.models.examples import Input, Json, check_text
 from kshot.models.modalities.base import Modality

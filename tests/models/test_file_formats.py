@@ -15,6 +15,7 @@ from kshot.models.data.reading import text_files
 from kshot.models.data.reading.dataset import ColumnNames, read_dataset
 from kshot.models.data.reading.queries import open_queries
 from kshot.models.errors import InputError
+from kshot.models.examples import support_warnings
 
 ROWS = [{"text": "late again", "label": "delivery"}, {"text": "billed twice", "label": "billing"}]
 
@@ -133,3 +134,13 @@ def test_queries_are_read_as_the_same_rows_are_for_learning(tmp_path_factory, ro
             read_dataset(path)
     else:
         assert [query.input for query in queries] == read_dataset(path).inputs
+
+
+@pytest.mark.parametrize("other", ["billing ", "Billing.", "\uff22illing"])
+def test_labels_that_are_typed_differently_stay_apart_with_a_warning(tmp_path, other):
+    (path := tmp_path / "a.csv").write_text(f"text,label\none,Billing\ntwo,{other}\n")
+    dataset = read_dataset(path)
+    (warning,) = support_warnings(
+        [*zip(dataset.places, dataset.inputs, dataset.labels, strict=True)]
+    )
+    assert ("'Billing'" in warning, repr(other.strip()) in warning) == (True, True)

@@ -9,7 +9,6 @@ from typing import Any
 from kshot.models.data.reading.cells import ColumnFormat, as_cell
 from kshot.models.data.reading.formats import open_table
 from kshot.models.data.reading.rows import UNNAMED, as_text
-from kshot.models.data.reading.text_files import read_text as read_text
 from kshot.models.errors import InputError
 from kshot.models.examples import Cell
 
