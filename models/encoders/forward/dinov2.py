@@ -5,6 +5,7 @@ changes no result, but it spreads the outlier channels out, so that int8 can hol
 """
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -35,9 +36,25 @@ def rotation(width: int) -> Tensor:
     return (cosines.T * signs @ cosines).float()
 
 
-class Dinov2Layer:
-    def __init__(self, source: Any, heads: int, basis: Tensor, dtype: torch.dtype) -> None:
-        query, key, value, output, up, down = submodules(source, nn.Linear)
+def patch_rows(pixels: Tensor, patch: int) -> Tensor:
+    """Cut images [n, side, side, 3] into flattened patches [n, patches, 3 * patch²]."""
+    patches = pixels.unfold(1, patch, patch).unfold(2, patch, patch)
+    return patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2)
+
+
+class PreNormLayer:
+    """A layer with a norm before its attention and its MLP, and a scale [width] after each."""
+
+    def __init__(
+        self,
+        linears: Sequence[nn.Linear],
+        norms: Sequence[nn.LayerNorm],
+        scales: Sequence[Tensor | float],
+        heads: int,
+        basis: Tensor,
+        dtype: torch.dtype,
+    ) -> None:
+        query, key, value, output, up, down = linears
 
         def after_norm(
             norm: nn.LayerNorm, weight: Tensor, bias: Tensor, gelu: bool = False
@@ -46,14 +63,14 @@ class Dinov2Layer:
                 weight * norm.weight @ basis, bias + weight @ norm.bias, dtype, gelu
             )
 
-        def with_scale(layer: nn.Linear, scale: Tensor) -> Dense:
+        def with_scale(layer: nn.Linear, scale: Tensor | float) -> Dense:
             return Dense(basis * scale @ layer.weight, basis * scale @ layer.bias, dtype)
 
         self.heads = heads
-        self.qkv = after_norm(source.norm1, *fuse_qkv(query, key, value, heads))
-        self.attention_output = with_scale(output, source.layer_scale1.lambda1)
-        self.mlp_input = after_norm(source.norm2, up.weight, up.bias, gelu=True)
-        self.mlp_output = with_scale(down, source.layer_scale2.lambda1)
+        self.qkv = after_norm(norms[0], *fuse_qkv(query, key, value, heads))
+        self.attention_output = with_scale(output, scales[0])
+        self.mlp_input = after_norm(norms[1], up.weight, up.bias, gelu=True)
+        self.mlp_output = with_scale(down, scales[1])
 
     def __call__(self, h: Tensor, mask: Tensor | None) -> Tensor:
         h = self.attention_output(attend(self.qkv(h), self.heads, mask)).add_(h)
@@ -70,8 +87,12 @@ class Dinov2:
         self.dtype, self.patch, self.width = dtype, config.patch_size, config.hidden_size
         self.project = Dense(basis @ projection.weight.permute(0, 2, 3, 1).flatten(1), zeros, dtype)
         self.layers: list[Layer] = [
-            Dinov2Layer(each, heads, basis, dtype) for each in model.encoder.layer
-        ]
+            PreNormLayer(
+                submodules(each, nn.Linear), (each.norm1, each.norm2),
+                (each.layer_scale1.lambda1, each.layer_scale2.lambda1), heads, basis, dtype,
+            )
+            for each in model.encoder.layer
+        ]  # fmt: skip
         self.inner = NormedDense(basis, zeros, dtype)
         self.final = NormedDense(final.weight[:, None] * basis, final.bias, dtype)
 
@@ -86,8 +107,7 @@ class Dinov2:
 
     def embed(self, pixels: Tensor) -> dict[int, Tensor]:
         """Return the first layer's input for standardised pixels [n, side, side, 3]."""
-        patches = pixels.unfold(1, self.patch, self.patch).unfold(2, self.patch, self.patch)
-        rows = patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2).to(self.dtype)
+        rows = patch_rows(pixels, self.patch).to(self.dtype)
         return {
             0: F.pad(self.project(rows), (0, 0, 1, 0)).add_(self.constant_tokens(pixels.shape[1]))
         }
