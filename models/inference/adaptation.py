@@ -15,6 +15,7 @@ from kshot.models.errors import InputError
 from kshot.models.examples import Example, Input, Json, Label, digest_of, each
 from kshot.models.inference.adapted_model import AdaptedModel
 from kshot.models.inference.suggestions import MAX_CANDIDATES, MAX_SLOW_CANDIDATES, suggest
+from kshot.models.inference.task_warnings import alike_warnings, chance_warnings
 from kshot.models.learners.base import Diagnostics
 from kshot.models.learners.state import flatten
 from kshot.models.progress import Progress, silent
@@ -183,6 +184,13 @@ class PreparedTask:
             name = initialization.card.name
             raise InputError(f"adaptation diverged: the examples are too unlike {name}'s")
         report = self.report(learner.diagnostics(phi))
+        if self.examples:
+            x, repeats_count = self.encoded(self.examples), initialization.modality.repeats_count
+            report["input_warnings"] = [
+                *report.get("input_warnings", []),
+                *alike_warnings(self.examples, x, self.encoder.pretrained, repeats_count),
+                *chance_warnings(report["quality"], len(self.examples)),
+            ]
         task_type = self.task_type.calibrated(report["quality"] or {})
         answers = [(e.id, getattr(e, task_type.answer)) for e in self.examples]
         kept = answers if learner.keeps_examples else None
