@@ -67,6 +67,6 @@ def fetch(
         encoder = find_initialization(name, data_dir, tenant, set_up("cpu", data_dir)).encoder
         encoder = encoder.inner if isinstance(encoder, PreprocessOnly) else encoder
         if isinstance(encoder, pretrained.PretrainedEncoder):
-            print(f"{name}: {pretrained.fetch(encoder.model, encoder.revision)}")
+            print(*(f"{name}: {folder}" for folder in encoder.folders()), sep="\n")
         else:
             print(f"{name}: needs no download")

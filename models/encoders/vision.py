@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from kshot.models.devices import fastest_dtype
+from kshot.models.encoders import colour
 from kshot.models.encoders.forward.dinov2 import Dinov2, is_plain_dinov2
 from kshot.models.encoders.forward.hidden_states import HiddenStates
 from kshot.models.encoders.pretrained import (
@@ -23,7 +24,7 @@ from kshot.models.encoders.pretrained import (
     read_json,
     read_transformer,
 )
-from kshot.models.examples import Input, Json
+from kshot.models.examples import Input
 from kshot.models.modalities import image_files
 
 RESAMPLE = Image.Resampling.BICUBIC
@@ -34,6 +35,17 @@ MAX_FORWARD_ERROR = 0.3
 """int8 gives a relative error of about 0.05 in the tokens, and misplaced weights about 1."""
 CENTRE_STDDEV = 0.3
 """The width of the Gaussian in `centre` pooling, on a scale where the image's edge is at 1."""
+
+COLOUR = "colour"
+"""This view pools the pixels themselves into a histogram, whatever layer it names."""
+PIXELS = -1
+"""A batch keeps its pixels under this key, before the hidden states."""
+
+
+def centre_weights(side: int, device: torch.device) -> Tensor:
+    """Return Gaussian weights [side²] for the places of a square grid. They add up to 1."""
+    across = torch.linspace(-1, 1, side, device=device).square()
+    return (-(across[:, None] + across).flatten() / (2 * CENTRE_STDDEV**2)).softmax(0)
 
 
 def pool_patches(pooling: str, tokens: Tensor) -> Tensor:
@@ -47,8 +59,7 @@ def pool_patches(pooling: str, tokens: Tensor) -> Tensor:
     side = math.isqrt(tokens.shape[1] - 1)
     patches = tokens[:, -side * side :]
     if pooling == "centre":
-        across = torch.linspace(-1, 1, side, device=tokens.device).square()
-        return (-(across[:, None] + across).flatten() / (2 * CENTRE_STDDEV**2)).softmax(0) @ patches
+        return centre_weights(side, tokens.device) @ patches
     if pooling == "subject":
         similarity = F.cosine_similarity(tokens[:, :1], patches, dim=-1)
         weights = (1.5 * F.layer_norm(similarity, similarity.shape[-1:])).softmax(1)
@@ -56,9 +67,16 @@ def pool_patches(pooling: str, tokens: Tensor) -> Tensor:
     return patches.mean(1)
 
 
-def batch_indices(count: int, device: torch.device) -> Sequence[Tensor]:
-    passes = math.ceil(count / IMAGES_PER_PASS.get(device.type, 16))
-    return torch.arange(count, device=device).tensor_split(passes)
+def batches(rows: Sequence[int], device: torch.device) -> list[list[int]]:
+    """Split the rows into batches of about equal size that suit the device."""
+    passes = math.ceil(len(rows) / IMAGES_PER_PASS.get(device.type, 16))
+    return [part.tolist() for part in np.array_split(rows, passes)] if rows else []
+
+
+def check_pattern(side: int, device: torch.device) -> Tensor:
+    """Return the image [1, side, side, 3] on which a model is checked when it loads."""
+    waves = torch.linspace(0, 1, side * side, device=device).view(1, side, side, 1)
+    return torch.cat([(waves * 9).sin(), (waves.transpose(1, 2) * 5).cos(), waves], 3)
 
 
 class TransformersVisionModel:
@@ -95,12 +113,8 @@ class VisionEncoder(PretrainedEncoder):
     kind = "image"
     default_views = (
         ("first", 1), ("centre", 1), ("subject", 1), ("centre", 2 / 3), ("mean", 7 / 12),
+        ("mean", 1 / 4), (COLOUR, 0),
     )  # fmt: skip
-
-    @property
-    def spec(self) -> Json:
-        """An older card must give the same spec as it did, to keep its stored embeddings."""
-        return {k: v for k, v in super().spec.items() if k != "auto_contrast" or v}
 
     def cost(self, size: int) -> float:
         return 16 + size / image_files.BYTES_PER_COST
@@ -126,9 +140,7 @@ class VisionEncoder(PretrainedEncoder):
 
     def read(self, folder: Path, device: torch.device) -> Any:
         source, dtype = read_transformer(folder, device), fastest_dtype(device)
-        side = CHECKED_PATCHES * source.config.patch_size
-        waves = torch.linspace(0, 1, side * side, device=device).view(1, side, side, 1)
-        pixels = torch.cat([(waves * 9).sin(), (waves.transpose(1, 2) * 5).cos(), waves], 3)
+        pixels = check_pattern(CHECKED_PATCHES * source.config.patch_size, device)
         reference = TransformersVisionModel(source, torch.float32).embed(pixels)
         depth = max(reference)
 
@@ -146,17 +158,25 @@ class VisionEncoder(PretrainedEncoder):
     ) -> Sequence[NDArray[np.uint8]]:
         return prepared
 
+    def standardised(self, pixels: Tensor) -> Tensor:
+        mean, spread = 255 * torch.tensor([self.mean, self.spread], device=pixels.device)
+        return torch.sub(pixels, mean).div_(spread)
+
     def embed(self, raw: Sequence[NDArray[Any]], device: torch.device) -> Iterator[HiddenStates]:
-        mean, spread = (
-            255 * torch.tensor(part, device=device) for part in (self.mean, self.spread)
-        )
-        for rows in batch_indices(len(raw), device):
-            pixels = torch.from_numpy(np.stack(raw[int(rows[0]) :][: len(rows)])).to(device)
-            yield HiddenStates(self.load(device).embed((pixels - mean).div_(spread)), rows[:, None])
+        for rows in batches(range(len(raw)), device):
+            pixels = torch.from_numpy(np.stack([raw[row] for row in rows])).to(device)
+            states = {PIXELS: pixels} | self.load(device).embed(self.standardised(pixels))
+            yield HiddenStates(states, torch.tensor(rows, device=device)[:, None])
 
     def pooling_terms(self, batch: HiddenStates, views: Sequence[View]) -> Tensor:
-        model = self.load(batch.sample_index.device)
-        tokens = {
-            layer: model.tokens(batch.states[layer], layer) for layer in {n for _, n in views}
-        }
-        return torch.stack([pool_patches(pooling, tokens[layer]) for pooling, layer in views], 1)
+        device = batch.sample_index.device
+        layers = {layer for pooling, layer in views if pooling != COLOUR}
+        tokens = {layer: self.load(device).tokens(batch.states[layer], layer) for layer in layers}
+
+        def pooled(pooling: str, layer: int) -> Tensor:
+            if pooling != COLOUR:
+                return pool_patches(pooling, tokens[layer])
+            weights = centre_weights(colour.SAMPLE_SIDE, device)
+            return colour.histogram(batch.states[PIXELS], weights, batch.states[layer].shape[2])
+
+        return torch.stack([pooled(*view) for view in views], 1)

@@ -22,20 +22,21 @@ class Image(BinaryModality):
     suffixes = image_files.SUFFIXES
 
     def encoder_classes(self) -> "Sequence[type[Encoder]]":
+        from kshot.models.encoders.image_text import ImageTextEncoder
         from kshot.models.encoders.pixels import PixelEncoder
         from kshot.models.encoders.vision import VisionEncoder
 
-        return [VisionEncoder, PixelEncoder]
+        return [VisionEncoder, ImageTextEncoder, PixelEncoder]
 
     def create_encoder(
         self, inputs: Sequence[Input], options: "TrainOptions", general: bool
     ) -> "Encoder":
         """Networks that are trained from scratch read pixels, at the sizes of the MAML paper."""
+        from kshot.models.encoders.image_text import pretrained_image_encoder
         from kshot.models.encoders.pixels import PixelEncoder
-        from kshot.models.encoders.vision import VisionEncoder
 
         if options.encoder or general:
-            return VisionEncoder.from_pretrained(options.encoder or IMAGE_ENCODER)
+            return pretrained_image_encoder(options.encoder or IMAGE_ENCODER, IMAGE_ENCODER)
         with image_files.opened(cast(bytes, inputs[0])) as image:
             grey = options.network == "omniglot" or image.mode in ("1", "L")
         if grey and options.network != "miniimagenet":

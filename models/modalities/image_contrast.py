@@ -14,7 +14,7 @@ OUTLIER_PERCENT = 0.5
 MARGIN = 0.1
 """A stretched range is widened by this share at both ends, so that outliers stand out."""
 SAMPLE_SIDE = 256
-PIXELS_PER_STRIP = 2**18
+STRIP_PIXELS = 2**18
 LIGHT = 200
 """A pixel is hard to see on white if all its channels are at least this bright."""
 
@@ -60,8 +60,8 @@ def to_8_bits(image: Image.Image, low_bytes: Image.Image | None = None) -> Image
     size = min(image.width, SAMPLE_SIDE), min(image.height, SAMPLE_SIDE)
     black, white = display_range(read(lambda each: each.resize(size, Image.Resampling.NEAREST)))
     result = Image.new("L" if low_bytes is None else "RGB", image.size)
-    width = min(image.width, PIXELS_PER_STRIP)
-    height = PIXELS_PER_STRIP // width
+    width = min(image.width, STRIP_PIXELS)
+    height = STRIP_PIXELS // width
     for top in range(0, image.height, height):
         for left in range(0, image.width, width):
             box = left, top, min(left + width, image.width), min(top + height, image.height)

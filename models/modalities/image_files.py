@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from kshot.models.errors import InputError
-from kshot.models.modalities.image_contrast import background_for, to_8_bits
+from kshot.models.modalities.image_contrast import STRIP_PIXELS, background_for, to_8_bits
 
 try:
     import pillow_heif
@@ -30,7 +30,6 @@ SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if 
 MAX_PIXELS = 80_000_000
 BYTES_PER_COST = 200_000
 """Decoding this much of a file takes about as long as encoding a sentence."""
-STRIP_PIXELS = 2**18
 MAX_OPEN_PIXELS = 100_000_000
 """A process decodes at most this many pixels at once. Each needs up to 16 bytes."""
 DEEP_COLOUR_FORMATS = ("PNG", "TIFF")

@@ -39,6 +39,8 @@ def few_validation_tasks(monkeypatch):
 def supports_for(card):
     if card.kind == "text":
         labelled = texts()
+    elif card.name == "image-large":  # It is slow, and its learner is that of `image`.
+        return [[Example(character(number, 0), name) for number, name in enumerate(["cat", "dog"])]]
     elif card.kind == "image":
         labelled = characters([2, 2]) if "omniglot" in card.name else shapes(3)
     elif card.answers == ["target"]:
