@@ -36,9 +36,11 @@ def list_tasks(
         if not sys.stdout.isatty():
             sys.stdout.writelines(json.dumps(task) + "\n" for task in tasks)
             return
-        header = ["id", "status", "version", "kind", "type", "example_count", "initialization"]
-        rows = [[*map(task.get, header), f"{task.created_at:%Y-%m-%d %H:%M}"] for task in tasks]
-    show_table([*header, "created (UTC)"], rows)
+        rows = [
+            (t.id, t.status, t.version, t.example_count, t.initialization.partition("@")[0])
+            for t in tasks
+        ]
+    show_table(["id", "status", "version", "examples", "initialization"], rows)
 
 
 @app.command()
