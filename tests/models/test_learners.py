@@ -10,11 +10,14 @@ from torch.testing import assert_close
 from kshot.models.episodes import Episode, Support, stack_episodes
 from kshot.models.learners import LEARNERS
 from kshot.models.learners.gradient.maml import MAML
+from kshot.models.learners.network import NetworkLearner
 from kshot.models.networks import build_network
 from kshot.models.task_types.classification import CLASSIFICATION
 from kshot.models.task_types.regression import REGRESSION
 
-ON_NETWORKS = sorted(set(LEARNERS) - {"kernel-ridge", "deep", "llama", "mixture", "dp-mixture"})
+ON_NETWORKS = sorted(
+    name for name, each in LEARNERS.items() if issubclass(each, NetworkLearner) and name != "llama"
+)
 ALPHA = 0.1
 
 
