@@ -24,6 +24,8 @@ from kshot.models.devices import has_bfloat16
 from kshot.models.modalities.image import IMAGE_ENCODER
 from kshot.models.modalities.text import TEXT_ENCODER
 
+PROMPT = "query: "
+"""The E5 encoders expect this before every text."""
 TEXT_BATCH, IMAGE_BATCH = 32, 8
 DTYPE = torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32
 ATTENTION = "eager" if torch.bfloat16 == DTYPE else "sdpa"
@@ -74,7 +76,7 @@ async def batched(inputs: list[dict]) -> np.ndarray:
     """Whoever finds the model free runs everything that waits."""
     loop = asyncio.get_running_loop()
     items = (
-        [e["text"] for e in inputs]
+        [PROMPT + e["text"] for e in inputs]
         if "text" in inputs[0]
         else await asyncio.to_thread(pixels, inputs)
     )
