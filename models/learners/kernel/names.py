@@ -27,16 +27,11 @@ class Names(NamedTuple):
     """How much more similar a name is to its own class's examples than to the others."""
 
 
-def named_share(names: Tensor) -> Tensor:
-    """Return the share of the features' squared length in the views that the `names` have."""
-    return names.detach().square().sum(1).amax()
-
-
 def fit_names(theta: Params, names: Tensor, x: Tensor, y: Tensor) -> Names:
     """Weigh the features of the `names` [N, d], zero where there is none, against `x` [n, d]."""
     named, seen, sizes = names.any(1), y.any(0), y.sum(0).clamp(min=1)
     # An image encoder's names share only one view with the inputs, which makes their term small.
-    boost = torch.where(seen, 1, 1 / named_share(names))
+    boost = torch.where(seen, 1, 1 / names.detach().square().sum(1).amax())
     # Names differ from examples in a common way, which says nothing of any class.
     names = F.normalize(names - names.sum(0) / (named.sum() + 1)) * named[:, None]
     own = (y.T @ x * names).sum(1)

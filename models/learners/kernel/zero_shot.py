@@ -8,7 +8,6 @@ from torch import Tensor
 
 from kshot.models.episodes import Support
 from kshot.models.learners.kernel.base import FeatureMap
-from kshot.models.learners.kernel.names import named_share
 from kshot.models.learners.kernel.novelty import FALSE_ALARM_RATE, NoveltyDetector, lead_of
 from kshot.models.learners.kernel.self_training import MIN_UNLABELED, Pool
 from kshot.models.learners.kernel.state import KernelState, Regressor
@@ -68,9 +67,7 @@ def state(
     No distance counts for `unknown`, so the detector holds just the `origin` [1, d'] of its space.
     """
     names, one = features.names, features.y.new_ones(())
-    scale = one * LOGIT_SCALE * math.log(2 * len(names))
-    if pool:
-        scale = LOGIT_SCALE_WITH_POOL * named_share(names).sqrt()
+    scale = one * (LOGIT_SCALE_WITH_POOL if pool else LOGIT_SCALE * math.log(2 * len(names)))
     detector = NoveltyDetector(origin, origin, one, one.new_zeros(3))
     phi = KernelState(fitted, regressor, detector, scale, loo_scores=features.y)
     return judged_by_score(phi, one.new_ones(len(names), dtype=torch.bool), pool)
