@@ -17,7 +17,7 @@ NAMES_IN_CENTRE = 2
 EMPTY_CLASS_BIAS = 0.75
 LOGIT_SCALE, LOGIT_SCALE_WITH_POOL = 3.5, 15.0
 """With no example to calibrate on, the logit scale is the first times log(2N), or the second."""
-MIN_LEAD = 0.055
+MIN_LEAD = 0.04
 """A query is unknown if its best score leads the mean by less than this times log(N / 2)."""
 
 
