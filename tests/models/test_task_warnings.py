@@ -37,7 +37,7 @@ def test_texts_that_the_encoder_cannot_read_get_a_warning_and_others_none():
     tickets = [Example(text, label) for label, texts in TICKETS.items() for text in texts]
     assert not warnings_for("text", tickets)
     assert ALIKE in warnings_for(
-        "text", [*tickets, Example("🙂", "login"), Example("😡", "billing")]
+        "text", [*tickets, Example("ขอบคุณ", "login"), Example("ไม่ดี", "billing")]
     )
 
 
