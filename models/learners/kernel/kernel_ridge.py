@@ -47,6 +47,8 @@ from kshot.models.training.config import TrainConfig
 
 MIN_NOISE = 1e-4
 """This keeps the system positive definite when examples are equal."""
+MAX_SIZE_CORRECTION = 2.5
+"""A small class's scores are raised by at most this factor, or it takes other classes' queries."""
 INITIAL_WEIGHTS: dict[str, float | list[float]] = {
     "ridge.log_gamma": -1.1,
     "ridge.log_noise": -1.9,
@@ -159,10 +161,10 @@ class KernelRidge(Learner[KernelState]):
             return Regressor(x, gamma, weights), loo, agreement
 
         # A small class gets lower scores, and leaving an example out makes its class smaller.
-        sizes, exponent = support.y.sum(0), -theta["ridge.class_size_exponent"]
-        usual = sizes.clamp(min=1).mean()
-        weights = weights * (sizes.clamp(min=1) / usual).pow(exponent)
-        loo = loo[: len(support.y)] * ((sizes - support.y).clamp(min=1) / usual).pow(exponent)
+        sizes = support.y.sum(0)
+        correction = partial(size_correction, theta, sizes.clamp(min=1).mean())
+        weights = weights * correction(sizes)
+        loo = loo[: len(support.y)] * correction(sizes - support.y)
         if not names:
             return Regressor(x, gamma, weights), loo, agreement
         bias = None if sizes.all() else zero_shot.empty_class_bias(sizes)
@@ -243,6 +245,12 @@ def standardised(support: Support) -> tuple[Tensor, Tensor, Tensor]:
         return y, y.new_zeros(()), y.new_ones(())
     mean, spread = y.mean(), y.std(correction=0).clamp(min=1e-6)
     return (y - mean) / spread, mean, spread
+
+
+def size_correction(theta: Params, mean_size: Tensor, sizes: Tensor) -> Tensor:
+    """Return the factors for the scores of classes of these sizes."""
+    factors = (mean_size / sizes.clamp(min=1)).pow(theta["ridge.class_size_exponent"])
+    return factors.clamp(max=MAX_SIZE_CORRECTION)
 
 
 def noise_of(theta: Params, support: Support, gamma: Tensor) -> Tensor:
