@@ -11,7 +11,7 @@ from harness.servers import Api, eventually, is_running
 def post_history(api, seed):
     ids = []
     for name, rows in itertools.groupby(
-        history(seed, tasks=24, rows=20), lambda row: row.pop("task")
+        history(seed, tasks=60, rows=20), lambda row: row.pop("task")
     ):
         support = [{"target": row.pop("target"), "features": row} for row in rows]
         ids.append(api.http.put(f"/v1/tasks/{seed}-{name}", json={"support": support}).json()["id"])
