@@ -23,6 +23,8 @@ PRAGMAS = ("journal_mode=WAL", "foreign_keys=ON", "secure_delete=ON")
 BUSY_MILLISECONDS = 30_000
 CHECKPOINT_MILLISECONDS = 50
 """A checkpoint waits this long for readers, and all writers wait with it."""
+FULL_DISK_CHECKPOINT_MILLISECONDS = 5_000
+"""On a full disk a deletion needs the log's room, so its checkpoint waits longer."""
 PAGE_BYTES = 4096
 MAX_PAGES = 2**30 - 1
 STEP_BYTES = 2**20
@@ -79,7 +81,8 @@ class SQLiteFile:
             import resource
 
             file_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-            size = size if file_limit == resource.RLIM_INFINITY else min(size, file_limit)
+            if file_limit != resource.RLIM_INFINITY:
+                size = min(size, file_limit - STEP_BYTES)  # A deletion may need a few new pages.
         return min(max(size // PAGE_BYTES, 1), MAX_PAGES)
 
     @contextmanager
@@ -110,7 +113,7 @@ class SQLiteFile:
                 raise
             # Overwriting in the same transaction needs as much room as is being deleted.
             self._reserve.unlink(missing_ok=True)
-            self._checkpoint_wal()
+            self._checkpoint_wal(FULL_DISK_CHECKPOINT_MILLISECONDS)
             with self._write_without_overwriting() as connection:
                 result = change(connection)
             self._needs_overwrite = True
@@ -138,10 +141,10 @@ class SQLiteFile:
         if self._needs_checkpoint:
             self._checkpoint_wal()
 
-    def _checkpoint_wal(self) -> None:
+    def _checkpoint_wal(self, milliseconds: int = CHECKPOINT_MILLISECONDS) -> None:
         """Empty the write-ahead log, which holds deleted rows, unless a reader still needs it."""
         with self._writer, self.engine.connect() as connection, suppress(sa.exc.OperationalError):
-            pragma(connection, f"busy_timeout={CHECKPOINT_MILLISECONDS}")
+            pragma(connection, f"busy_timeout={milliseconds}")
             try:
                 self._needs_checkpoint = True
                 self._needs_checkpoint = bool(pragma(connection, "wal_checkpoint(TRUNCATE)"))
