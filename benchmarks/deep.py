@@ -8,21 +8,41 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks.accuracy import IMAGES, QUERIES, Results, episodes
+from benchmarks.accuracy import Results
 from benchmarks.report import mean, table
 from benchmarks.workspace import OUT_OF_SCOPE, WORK, DataFolder, WorkFolder, Workspace
-from kshot.models.artifacts.initialization import Initialization
-from kshot.models.data.sampling.encoding import encode_dataset
+from kshot.models.artifacts.initialization import CPU, Initialization
+from kshot.models.data.sampling.encoding import encode_dataset, encode_inputs
 from kshot.models.data.sampling.samplers import DatasetSampler, EpisodeSpec
+from kshot.models.encoders.vision import VisionEncoder
+from kshot.models.episodes import Episode
 from kshot.models.evaluation import scoring
 from kshot.models.examples import Example
 from kshot.models.inference.adaptation import Task, adapt
 
+IMAGES = {"eurosat": 10, "trashnet": 6, "gtsrb": 20, "cifar_fs": 20}
+"""The classes in a task, at most."""
+QUERIES = 15
 CASES = {
     "image": [(name, ways, 5) for name, ways in IMAGES.items()],
     "text": [("banking77", 77, 5), ("banking77", 77, 10), ("hwu64", 64, 5)],
 }
 LARGER_ENCODER = "sentence-transformers/all-mpnet-base-v2"
+
+
+def episodes(
+    space: Workspace, kind: str, name: str, shape: EpisodeSpec, count: int
+) -> list[list[Episode]]:
+    """As kshot sees them and as the probe does, which gets images at the usual 224 pixels."""
+    start, dataset = space.without(kind, name), space.dataset(name)
+    ours = theirs = encode_dataset(start, dataset, space.cache)
+    if isinstance(encoder := start.encoder, VisionEncoder):
+        usual = replace(encoder, views=encoder.views[:1], side=224)
+        theirs = replace(ours, x=encode_inputs(usual, dataset, CPU, space.cache))
+    rows = [np.arange(len(ours.y))]
+    return [
+        scoring.draw(DatasetSampler(data, rows), shape, count, seed=1) for data in (ours, theirs)
+    ]
 
 
 def ordinary(start: Initialization) -> Initialization:
