@@ -268,10 +268,10 @@ def long_examples(tenant):
 
 @corner
 def deep_task(tenant):
-    body = labelled({"text": sentence(n, 220)} for n in range(2000))
+    body = labelled({"text": sentence(n, 400)[:470]} for n in range(2000))
     content = encode(body | {"initialization": "text-deep"})
     yield
-    yield f"2,000 texts of 1,200 characters: {tenant.send('PUT', '/tasks/deep', content)}"
+    yield f"2,000 texts of 470 characters: {tenant.send('PUT', '/tasks/deep', content)}"
     time.sleep(BOUNDED_SECONDS)
     yield f"DELETE after {BOUNDED_SECONDS} s: {tenant.send('DELETE', '/tasks/deep', b'')}"
 

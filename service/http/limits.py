@@ -12,7 +12,7 @@ MAX_SUMMARY_BYTES = 4 * MEBIBYTE
 """This bounds a task's labels, column names and options, which every read of it returns."""
 MAX_SLOW_EXAMPLES = 2000
 MAX_SLOW_COST = 40_000
-"""The deep learner keeps hidden states for all tokens. This is about 2.5 million characters."""
+"""The deep learner keeps hidden states for all tokens. In `text-deep`, 960,000 characters fit."""
 
 
 def at_most(count: int, limit: int, things: str, place: str) -> None:
