@@ -21,6 +21,7 @@ from benchmarks.workspace import DataFolder
 from harness.servers import KSHOT, Api, environment
 from kshot.models.artifacts.initialization import load_shipped
 from kshot.models.data.reading.dataset import read_dataset
+from kshot.runtime.process import keep_freed_memory
 
 EDITS = 10
 EXAMPLES = 385
@@ -56,6 +57,7 @@ def resident_mebibytes(pid):
 
 def encoder_rate(name, texts):
     """Return the texts a second that the encoder alone prepares and encodes, in this process."""
+    keep_freed_memory()  # The service does the same, and encodes a fifth faster for it.
     start = load_shipped(name)
 
     def encode(part):
