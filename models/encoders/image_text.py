@@ -28,7 +28,7 @@ from kshot.models.examples import Input, Json, Label
 from kshot.models.modalities import image_files
 
 SIGLIP_COST = 80
-"""SigLIP's image tower takes five times as long as DINOv2-small."""
+"""SigLIP's image tower takes up to five times as long as DINOv2-small."""
 SYMBOL = r"\d{1,3}|[A-Za-z]"
 """Such a label means nothing for a text, but an image can show it."""
 
