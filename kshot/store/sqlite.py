@@ -23,8 +23,6 @@ PRAGMAS = ("journal_mode=WAL", "foreign_keys=ON", "secure_delete=ON")
 BUSY_MILLISECONDS = 30_000
 CHECKPOINT_MILLISECONDS = 50
 """A checkpoint waits this long for readers, and all writers wait with it."""
-FULL_DISK_CHECKPOINT_MILLISECONDS = 5_000
-"""On a full disk a deletion needs the log's room, so its checkpoint waits longer."""
 PAGE_BYTES = 4096
 MAX_PAGES = 2**30 - 1
 STEP_BYTES = 2**20
@@ -50,7 +48,7 @@ class SQLiteFile:
         sa.event.listen(self.engine, "connect", self._configure)
         # Threads queue on this lock, because SQLite itself waits by sleeping and retrying.
         self._writer = threading.Lock()
-        self._page_limit = ttl_cache(ttl=1)(self._measure_page_limit)
+        self._recent_max_size = ttl_cache(ttl=1)(self._max_size)
         # An earlier process may have died between a deletion and its checkpoint.
         self._needs_checkpoint, self._needs_overwrite = True, False
 
@@ -69,28 +67,21 @@ class SQLiteFile:
         for text in PRAGMAS:
             connection.execute(f"PRAGMA {text}")
 
-    def _measure_page_limit(self) -> int:
-        """Return how many pages the database may have.
+    def _max_size(self) -> int:
+        """Return how many bytes the disk allows the database to have.
 
         A new page needs room twice, in the write-ahead log and in the main file. Were it only to
         fit in the log, the log could never be emptied, and nothing could be deleted.
         """
         room = max(0, shutil.disk_usage(self.path).free - RESERVE_BYTES) // 2
-        size = self.path.stat().st_size + room
-        if sys.platform != "win32":
-            import resource
-
-            file_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-            if file_limit != resource.RLIM_INFINITY:
-                size = min(size, file_limit - STEP_BYTES)  # A deletion may need a few new pages.
-        return min(max(size // PAGE_BYTES, 1), MAX_PAGES)
+        return self.path.stat().st_size + room
 
     @contextmanager
     def write(self, durable: bool, unlimited: bool = False) -> Iterator[sa.Connection]:
         """Begin a transaction. An `unlimited` one may use all of the disk."""
         pragmas = {
             f"synchronous={'FULL' if durable else 'NORMAL'}",
-            f"max_page_count={MAX_PAGES if unlimited else self._page_limit()}",
+            f"max_page_count={MAX_PAGES if unlimited else page_limit(self._recent_max_size())}",
         }
         try:
             with self._writer, self.engine.begin() as connection:
@@ -113,7 +104,7 @@ class SQLiteFile:
                 raise
             # Overwriting in the same transaction needs as much room as is being deleted.
             self._reserve.unlink(missing_ok=True)
-            self._checkpoint_wal(FULL_DISK_CHECKPOINT_MILLISECONDS)
+            self._checkpoint_wal()
             with self._write_without_overwriting() as connection:
                 result = change(connection)
             self._needs_overwrite = True
@@ -132,7 +123,7 @@ class SQLiteFile:
 
     def is_full(self, connection: sa.Connection) -> bool:
         used = pragma(connection, "page_count") - (free := pragma(connection, "freelist_count"))
-        room = max(self._measure_page_limit() - used, free) * PAGE_BYTES
+        room = max(page_limit(self._max_size()) - used, free) * PAGE_BYTES
         return min(room, shutil.disk_usage(self.path).free) < STEP_BYTES
 
     def _finish_erasing(self) -> None:
@@ -141,10 +132,10 @@ class SQLiteFile:
         if self._needs_checkpoint:
             self._checkpoint_wal()
 
-    def _checkpoint_wal(self, milliseconds: int = CHECKPOINT_MILLISECONDS) -> None:
+    def _checkpoint_wal(self) -> None:
         """Empty the write-ahead log, which holds deleted rows, unless a reader still needs it."""
         with self._writer, self.engine.connect() as connection, suppress(sa.exc.OperationalError):
-            pragma(connection, f"busy_timeout={milliseconds}")
+            pragma(connection, f"busy_timeout={CHECKPOINT_MILLISECONDS}")
             try:
                 self._needs_checkpoint = True
                 self._needs_checkpoint = bool(pragma(connection, "wal_checkpoint(TRUNCATE)"))
@@ -186,6 +177,17 @@ class SQLiteFile:
             partial.replace(destination)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def page_limit(size: int) -> int:
+    """Return how many pages fit in `size` bytes, and under the current limit on a file's size."""
+    if sys.platform != "win32":
+        import resource
+
+        file_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if file_limit != resource.RLIM_INFINITY:
+            size = min(size, file_limit - STEP_BYTES)  # A deletion may need a few new pages.
+    return min(max(size // PAGE_BYTES, 1), MAX_PAGES)
 
 
 def pragma(connection: sa.Connection, text: str) -> int:
